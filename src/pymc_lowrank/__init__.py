@@ -1,0 +1,1 @@
+"""Bayesian matrix completion on PyMC."""

@@ -1,0 +1,1 @@
+"""The Gibbs/MCEM step, its conditionals and kernels, and prediction from draws."""
