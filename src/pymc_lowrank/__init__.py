@@ -1,1 +1,4 @@
 """Bayesian matrix completion on PyMC."""
+
+from pymc_lowrank import synthetic as synthetic
+from pymc_lowrank.observations import Observations as Observations

@@ -1,0 +1,200 @@
+"""Conversion between the user's tables and plain arrays of cells."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+type Layout = dict[str, Any]
+
+
+class Cells(NamedTuple):
+    """What a table holds. `layout` is a JSON-able note of its type, for `write_matrix`."""
+
+    rows: np.ndarray
+    cols: np.ndarray
+    values: np.ndarray
+    row_labels: pd.Index
+    col_labels: pd.Index
+    layout: Layout
+
+
+def show(label: Any) -> str:
+    """Write a label as the user would type it."""
+    if isinstance(label, tuple):
+        return f"({', '.join(map(show, label))})"
+    return repr(label.item() if isinstance(label, np.generic) else label)
+
+
+def name_cell(row: Any, col: Any) -> str:
+    """Name a cell in a message."""
+    return f"row {show(row)}, column {show(col)}"
+
+
+def to_numbers(column: pd.Series, name_entry: Callable[[int], str]) -> np.ndarray:
+    """Convert a column to float64, with NaN for missing. Errors name the entry at fault."""
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    entries = column.astype(object)
+    numbers = pd.to_numeric(entries, errors="coerce")
+    if numbers.dtype.kind == "c":
+        first = int(np.argmax(numbers.to_numpy().imag != 0))
+        raise ValueError(f"{name_entry(first)} holds a complex number; values must be real.")
+    for position in np.flatnonzero(numbers.isna() & entries.notna()):
+        entry = entries.iloc[position]
+        if not (isinstance(entry, str) and entry.strip().lower() in ("", "nan")):
+            raise ValueError(
+                f"{name_entry(position)} holds {show(entry)}, which is not a number. "
+                "Use NaN for a missing value, and numbers for categories."
+            )
+    return numbers.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def read_long(
+    frame: pd.DataFrame,
+    row: Hashable,
+    col: Hashable,
+    value: Hashable,
+    row_labels: Any = None,
+    col_labels: Any = None,
+) -> Cells:
+    """Read a table with one line per cell."""
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"Expected a pandas DataFrame, not {type(frame).__name__}.")
+    if len({row, col, value}) < 3:
+        raise ValueError("row, col and value must name three different columns.")
+    names = list(frame.columns)
+    for name in (row, col, value):
+        if names.count(name) != 1:
+            raise ValueError(f"Expected one column named {show(name)}; the table has {names}.")
+    rows, row_labels = _factorize(frame[row], row_labels)
+    cols, col_labels = _factorize(frame[col], col_labels)
+    values = to_numbers(
+        frame[value],
+        lambda i: f"{show(value)} at {name_cell(row_labels[rows[i]], col_labels[cols[i]])}",
+    )
+    seen = ~np.isnan(values)
+    return Cells(rows[seen], cols[seen], values[seen], row_labels, col_labels, {"kind": "frame"})
+
+
+def _factorize(column: pd.Series, declared: Any) -> tuple[np.ndarray, pd.Index]:
+    if (missing := column.isna()).any():
+        line = show(column.index[missing.argmax()])
+        raise ValueError(f"Column {show(column.name)} has a missing label, on line {line}.")
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(column.dtype.categories.dtype)
+    positions, labels = pd.factorize(column, sort=True)
+    if declared is None:
+        # Rebuilding from a list turns nullable and object labels into their plain equivalent.
+        plain = labels if labels.dtype.kind in "mM" else pd.Index(labels.tolist())
+        return positions.astype(np.int32), plain.set_names(
+            [column.name] if plain.nlevels == 1 else plain.names
+        )
+    declared = check_labels(declared, str(column.name))
+    moved = declared.get_indexer(labels)
+    if (moved < 0).any():
+        stray = show(labels[moved.argmin()])
+        raise ValueError(f"Column {show(column.name)} holds {stray}, not among the labels given.")
+    return moved.astype(np.int32)[positions], declared
+
+
+def check_labels(labels: Any, axis: str) -> pd.Index:
+    """Return the labels as an index, refusing missing and repeated ones."""
+    labels = labels if isinstance(labels, pd.Index) else pd.Index(labels)
+    for level in range(labels.nlevels):
+        if (missing := labels.get_level_values(level).isna()).any():
+            raise ValueError(f"The {axis} label at position {missing.argmax()} is missing.")
+    if not labels.is_unique:
+        raise ValueError(f"The {axis} label {show(labels[labels.duplicated()][0])} is repeated.")
+    return labels
+
+
+def read_matrix(data: Any) -> Cells:
+    """Read a wide table of any supported type. Cells come out in row-major order."""
+    if isinstance(data, pd.DataFrame):
+        return _read_dense(_frame_numbers(data), data.index, data.columns, {"kind": "frame"})
+    if not (sparse.issparse(data) or isinstance(data, xr.DataArray)):
+        data = np.asanyarray(data)
+    if data.ndim != 2:
+        raise ValueError(
+            f"Expected a matrix, but the data has {data.ndim} dimensions (shape {data.shape}). "
+            "For a table with one line per cell, use Observations.from_long."
+        )
+    labels = [pd.RangeIndex(size) for size in data.shape]
+    layout: Layout = {"kind": "array", "float32": bool(data.dtype == np.float32)}
+    if sparse.issparse(data):
+        return _read_sparse(data, labels, layout)
+    if isinstance(data, xr.DataArray):
+        labels = [data.get_index(dim) for dim in data.dims]
+        layout |= {
+            "kind": "dataarray",
+            "name": None if data.name is None else str(data.name),
+            "dims": [str(dim) for dim in data.dims],
+            "labelled": [dim in data.coords for dim in data.dims],
+        }
+    elif np.ma.isMaskedArray(data):
+        layout["kind"] = "masked"
+        wide = np.float64 if data.dtype.kind in "biuf" else object
+        data = np.where(np.ma.getmaskarray(data), np.nan, data.data.astype(wide))
+    matrix = np.asarray(data)
+    if matrix.dtype.kind not in "biuf":
+        matrix = _frame_numbers(pd.DataFrame(matrix, index=labels[0], columns=labels[1]))
+    return _read_dense(matrix, labels[0], labels[1], layout)
+
+
+def _frame_numbers(frame: pd.DataFrame) -> np.ndarray:
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
+        return frame.to_numpy(dtype=np.float64)
+
+    def convert(label: Hashable, column: pd.Series) -> np.ndarray:
+        return to_numbers(column, lambda i: f"The cell at {name_cell(frame.index[i], label)}")
+
+    return np.column_stack([convert(label, column) for label, column in frame.items()])
+
+
+def _read_dense(matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout: Layout) -> Cells:
+    seen = ~np.isnan(matrix)
+    rows, cols = (positions.astype(np.int32) for positions in np.nonzero(seen))
+    return Cells(rows, cols, matrix[seen], index, columns, layout)
+
+
+def _read_sparse(matrix: Any, labels: list[pd.Index], layout: Layout) -> Cells:
+    # Only COO keeps both stored zeros and repeated cells.
+    entries = matrix.tocoo(copy=False)
+    rows, cols = entries.coords
+    values = to_numbers(
+        pd.Series(entries.data, copy=False),
+        lambda i: f"The cell at {name_cell(rows[i], cols[i])}",
+    )
+    order = np.argsort(rows.astype(np.int64) * matrix.shape[1] + cols, kind="stable")
+    order = order[~np.isnan(values)[order]]
+    layout |= {"kind": "sparse", "format": matrix.format, "matrix": sparse.isspmatrix(matrix)}
+    return Cells(rows[order], cols[order], values[order], labels[0], labels[1], layout)
+
+
+def write_matrix(matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout: Layout) -> Any:
+    """Wrap a full matrix in the type that `layout` describes, without copying where possible."""
+    if layout.get("float32"):
+        matrix = matrix.astype(np.float32)
+    match layout["kind"]:
+        case "array":
+            return matrix
+        case "masked":
+            return np.ma.masked_array(matrix, mask=False)
+        case "dataarray":
+            coords: dict[Hashable, Any] = {}
+            axes = zip(layout["dims"], (index, columns), layout["labelled"], strict=True)
+            for dim, labels, labelled in axes:
+                if labelled:
+                    coords[dim] = labels
+            return xr.DataArray(matrix, coords, layout["dims"], layout["name"])
+        case "sparse":
+            m, n = matrix.shape
+            build = sparse.csr_matrix if layout["matrix"] else sparse.csr_array
+            # Built from its parts, because the dense constructor would drop zeros.
+            parts = matrix.ravel(), np.tile(np.arange(n, dtype=np.int32), m), np.arange(m + 1) * n
+            return build(parts, shape=(m, n)).asformat(layout["format"])
+    return pd.DataFrame(matrix, index=index, columns=columns, copy=False)

@@ -1,0 +1,186 @@
+"""The observed cells of a matrix, with its labels."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from pymc_lowrank import _labels, _tables
+
+
+class Observations:
+    """The observed cells of a matrix. Usually built by `from_long` or `from_matrix`.
+
+    Parameters
+    ----------
+    rows, cols : array of int
+        The position of each observation. A cell may appear more than once, as replicates.
+    values : array of float
+        The observed values, all finite.
+    row_labels, col_labels : sequence
+        One distinct label per row and per column, those with no observations included.
+    layout : dict, optional
+        A JSON-able note of the table's original type, for `fill`. The default is a DataFrame.
+
+    Examples
+    --------
+    >>> Observations.from_matrix([[1.0, np.nan], [0.0, 4.0]])
+    <Observations: 3 values in 2 rows x 2 columns (75% of cells)>
+    """
+
+    def __init__(
+        self,
+        rows: ArrayLike,
+        cols: ArrayLike,
+        values: ArrayLike,
+        row_labels: Any,
+        col_labels: Any,
+        layout: _tables.Layout | None = None,
+    ) -> None:
+        self.row_labels = _tables.check_labels(row_labels, "row")
+        self.col_labels = _tables.check_labels(col_labels, "column")
+        self.layout = layout or {"kind": "frame"}
+        self.values = _frozen(values, np.float64)
+        if not self.values.size:
+            raise ValueError("Nothing is observed: the data has no value that is not missing.")
+        self.rows = _positions(rows, len(self.row_labels), "row")
+        self.cols = _positions(cols, len(self.col_labels), "column")
+        if self.values.ndim != 1 or not self.rows.shape == self.cols.shape == self.values.shape:
+            raise ValueError("rows, cols and values must be one-dimensional and of one length.")
+        if not (finite := np.isfinite(self.values)).all():
+            first = finite.argmin()
+            cell = _tables.name_cell(
+                self.row_labels[self.rows[first]], self.col_labels[self.cols[first]]
+            )
+            raise ValueError(f"The cell at {cell} holds {self.values[first]}; it must be finite.")
+
+    @classmethod
+    def from_long(
+        cls,
+        frame: pd.DataFrame,
+        row: Hashable,
+        col: Hashable,
+        value: Hashable,
+        *,
+        row_labels: Any = None,
+        col_labels: Any = None,
+    ) -> Self:
+        """Read a DataFrame with one line per observation.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            A line whose value is missing adds its labels but no observation.
+        row, col, value : column names
+            Where to find the row label, the column label and the value.
+        row_labels, col_labels : sequence, optional
+            All the labels, in the order wanted, to add rows or columns that have no lines.
+            By default, the labels found, sorted.
+        """
+        return cls(*_tables.read_long(frame, row, col, value, row_labels, col_labels))
+
+    @classmethod
+    def from_matrix(cls, data: Any) -> Self:
+        """Read an array, a masked array, a wide DataFrame, a DataArray or a SciPy sparse matrix.
+
+        NaN, ``pd.NA`` and masked entries are missing. In a sparse matrix every stored entry is
+        observed, zeros too, and every other cell is missing.
+        """
+        return cls(*_tables.read_matrix(data))
+
+    @classmethod
+    def coerce(cls, data: Any) -> Self:
+        """Return `data` if it is an `Observations` already, or else `from_matrix` of it."""
+        return data if isinstance(data, cls) else cls.from_matrix(data)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of rows and of columns."""
+        return len(self.row_labels), len(self.col_labels)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        m, n = self.shape
+        return (
+            f"<Observations: {len(self):,} values in {m:,} rows x {n:,} columns "
+            f"({100 * len(self) / (m * n):.3g}% of cells)>"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the constructor, so that the arrays are read-only in other processes too.
+        cells = self.rows, self.cols, self.values
+        return type(self), (*cells, self.row_labels, self.col_labels, self.layout)
+
+    def subset(self, index: Any) -> Self:
+        """Keep the observations picked by positions or a mask, with the same labels and shape."""
+        cells = self.rows[index], self.cols[index], self.values[index]
+        return type(self)(*cells, self.row_labels, self.col_labels, self.layout)
+
+    def transpose(self) -> Self:
+        """Swap rows and columns."""
+        return type(self)(self.cols, self.rows, self.values, self.col_labels, self.row_labels)
+
+    def split(self, test_share: float = 0.2, random_seed: Any = None) -> tuple[Self, Self]:
+        """Split the observations at random into (train, test), each in the original order."""
+        held = int(test_share * len(self)) if 0 < test_share < 1 else 0
+        if not held:
+            raise ValueError(
+                f"test_share={test_share} of {len(self):,} observations leaves one part empty."
+            )
+        is_test = np.zeros(len(self), bool)
+        is_test[np.random.default_rng(random_seed).permutation(len(self))[:held]] = True
+        return self.subset(~is_test), self.subset(is_test)
+
+    def locate(self, rows: Any, cols: Any, strict: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """Turn paired labels into positions. A single label is paired with all of the others.
+
+        An unknown label raises a `KeyError` with a hint or, unless `strict`, gets position -1.
+        """
+        i = _labels.find(self.row_labels, rows, "row", strict)
+        j = _labels.find(self.col_labels, cols, "column", strict)
+        if len(i) != len(j) and 1 not in (len(i), len(j)):
+            raise ValueError(f"rows and cols come in pairs, but there are {len(i)} and {len(j)}.")
+        return (np.repeat(i, len(j)), j) if len(i) == 1 else (i, np.resize(j, len(i)))
+
+    def to_frame(self) -> pd.DataFrame:
+        """List the observations as a DataFrame with columns row, col and value."""
+        rows = self.row_labels.to_flat_index()[self.rows]
+        cols = self.col_labels.to_flat_index()[self.cols]
+        return pd.DataFrame({"row": rows, "col": cols, "value": self.values})
+
+    def fill(self, matrix: ArrayLike, copy: bool = True) -> Any:
+        """Take the missing cells from `matrix`, and return the table in its original type.
+
+        Observed cells keep their values; one with replicates gets their mean. Long input gives a
+        wide DataFrame. With ``copy=False`` a float64 `matrix` is overwritten.
+        """
+        full = np.array(matrix, dtype=np.float64, order="C", copy=True if copy else None)
+        if full.shape != self.shape:
+            raise ValueError(f"Expected a matrix of shape {self.shape}, not {full.shape}.")
+        flat = self.rows.astype(np.int64) * self.shape[1] + self.cols
+        means = pd.Series(self.values).groupby(flat, sort=False).mean()
+        full.reshape(-1)[means.index] = means.to_numpy()
+        return _tables.write_matrix(full, self.row_labels, self.col_labels, self.layout)
+
+
+def _frozen(data: ArrayLike, dtype: type) -> np.ndarray:
+    """Return a read-only array, shared with `data` only if nobody can write to that."""
+    shareable = isinstance(data, np.ndarray) and data.base is None and not data.flags.writeable
+    array: np.ndarray = np.array(data, dtype=dtype, order="C", copy=None if shareable else True)
+    array.flags.writeable = False
+    return array
+
+
+def _positions(data: ArrayLike, size: int, axis: str) -> np.ndarray:
+    positions = np.asarray(data)
+    if positions.dtype.kind not in "iu":
+        raise TypeError(f"The {axis} positions must be integers, not {positions.dtype}.")
+    if size > np.iinfo(np.int32).max:
+        raise ValueError(f"{size:,} {axis}s are more than the limit of 2,147,483,647.")
+    if positions.size and (positions.min() < 0 or positions.max() >= size):
+        raise ValueError(f"The {axis} positions must lie between 0 and {size - 1}.")
+    return _frozen(positions, np.int32)

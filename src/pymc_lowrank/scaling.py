@@ -1,0 +1,117 @@
+"""The location and scale that put the data on the models' working scale."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import chdtri
+
+from pymc_lowrank.observations import Observations
+
+type Standardize = bool | Literal["global", "column"]
+
+# A column with fewer values than this borrows from the others.
+FEW_VALUES = 10
+# How far a column must be from the median one to count as being in other units. The columns of a
+# low-rank matrix in one unit often have a much smaller spread than the median, seldom a larger one.
+WIDER, NARROWER, SHIFTED = 5.0, 15.0, 10.0
+_SPAN = 1 << 22
+
+
+class _Moments(NamedTuple):
+    count: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+
+
+def column_scaling(
+    observations: Observations, standardize: Standardize = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Choose `loc` and `scale` so that ``(value - loc[col]) / scale[col]`` is of order one.
+
+    Parameters
+    ----------
+    observations : Observations
+    standardize : bool, "global" or "column"
+        "global" uses one mean and standard deviation, and "column" each column's own. True takes
+        "column" if the columns look to be in different units. False gives 0 and 1.
+
+    Returns
+    -------
+    loc, scale : ndarray
+        One entry per column.
+    """
+    if standardize not in (True, False, "global", "column"):
+        raise ValueError(
+            f'standardize must be True, False, "global" or "column", not {standardize!r}.'
+        )
+    n = observations.shape[1]
+    if not standardize:
+        return np.zeros(n), np.ones(n)
+    # Dividing by a power of two is exact, and keeps squares of extreme values in range.
+    peak = max(observations.values.max(), -observations.values.min())
+    unit = np.ldexp(1.0, np.frexp(peak)[1] - 1) if peak else 1.0
+    moments = _column_moments(observations, unit)
+    by_column = standardize != "global" and moments.sd.any()
+    if by_column and (standardize == "column" or _units_differ(moments)):
+        loc, scale = _by_column(moments)
+    else:
+        loc, scale = (np.full(n, value) for value in _overall(moments))
+    return loc * unit, scale * unit
+
+
+def _column_moments(observations: Observations, unit: float) -> _Moments:
+    n = observations.shape[1]
+    # Measured from one of the column's own values, a constant column has a spread of exactly zero.
+    pivot = np.zeros(n)
+    pivot[observations.cols] = observations.values
+    pivot /= unit
+    count, total, squares = np.zeros((3, n))
+    for start in range(0, len(observations), _SPAN):
+        cols = observations.cols[start : start + _SPAN]
+        shifted = observations.values[start : start + _SPAN] / unit - pivot[cols]
+        count += np.bincount(cols, minlength=n)
+        total += np.bincount(cols, shifted, n)
+        squares += np.bincount(cols, shifted**2, n)
+    shift = total / np.maximum(count, 1)
+    variance = np.maximum(squares - total * shift, 0) / np.maximum(count - 1, 1)
+    return _Moments(count, pivot + shift, np.sqrt(variance))
+
+
+def _overall(moments: _Moments) -> tuple[float, float]:
+    count, mean, sd = moments
+    pivot = mean[count.argmax()]
+    centre = pivot + np.average(mean - pivot, weights=count)
+    squares = np.maximum(count - 1, 0) @ sd**2 + count @ (mean - centre) ** 2
+    return centre, np.sqrt(squares / count.sum()) or abs(centre) or 1.0
+
+
+def _units_differ(moments: _Moments) -> bool:
+    count, mean, sd = (part[moments.sd > 0] for part in moments)
+    typical = np.exp(np.median(np.log(sd)))
+    # Confidence bounds that hold for all columns at once, so that few values prove nothing.
+    tail = 0.01 / len(sd)
+    at_least = sd * np.sqrt((count - 1) / chdtri(count - 1, tail))
+    at_most = sd * np.sqrt((count - 1) / chdtri(count - 1, 1 - tail))
+    return bool(
+        at_least.max() > WIDER * typical
+        or at_most.min() < typical / NARROWER
+        or np.abs(mean - np.median(mean)).max() > SHIFTED * typical
+    )
+
+
+def _by_column(moments: _Moments) -> tuple[np.ndarray, np.ndarray]:
+    """Use each column's own moments, shrinking those of few values by empirical Bayes."""
+    count, mean, sd = moments
+    seen, varies, few = count > 0, sd > 0, count < FEW_VALUES
+
+    log_sd = np.log(sd[varies])
+    error = 0.5 / (count[varies] - 1)
+    spread = max(log_sd.var() - error.mean(), 0.01)
+    trust = np.where(few[varies], spread / (spread + error), 1)
+    scale = np.full(len(sd), np.exp(np.median(log_sd)))
+    scale[varies] = np.exp(trust * log_sd + (1 - trust) * np.median(log_sd))
+
+    centre, between = np.median(mean[seen]), mean[seen].var()
+    trust = np.where(few, count * between / (count * between + scale**2), 1)
+    scale[~seen] = np.sqrt(scale[~seen] ** 2 + between)
+    return trust * mean + (1 - trust) * centre, scale
