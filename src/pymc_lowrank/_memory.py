@@ -1,0 +1,26 @@
+"""Refusing work that cannot fit in memory, before any of it is done."""
+
+import psutil
+
+
+def available() -> int:
+    """Count the bytes of memory that are free to use now."""
+    return psutil.virtual_memory().available
+
+
+def format_bytes(size: float) -> str:
+    """Write a size such as ``1.5 GB``."""
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def require(size: float, what: str, advice: str = "") -> None:
+    """Raise `MemoryError` if `what` would take more than the bytes available."""
+    if size > (free := available()):
+        raise MemoryError(
+            f"{what} would take {format_bytes(size)}, and {format_bytes(free)} of memory is "
+            f"available. {advice}".strip()
+        )
