@@ -1,0 +1,167 @@
+"""One row's Gram matrix, summed in register tiles read straight from the factor array.
+
+For a row with partners j and targets y the result is the lower triangle of the Gram matrix of
+the vectors (v_j, 1, y_j): the normal equations of the factors, of an offset, and the sum of squares.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .simd import Emitter, aligned_zeros, load, splat, store, width
+
+# (rows, vectors) of each tile. Eight to twelve accumulators keep both FMA units busy and fit in
+# sixteen registers. Tiles of two rows take those rows from the border: the ones and the targets.
+TILES = ((4, 3), (4, 2), (8, 1), (2, 4), (2, 3), (2, 2), (2, 1))
+# Cells summed at a time, so that their partners stay in the first-level cache between tiles.
+RUN = 128
+
+
+def gram_height(rank: int) -> int:
+    """Count the rows that factor tiles may write; the two border rows follow."""
+    return -(-rank // 8) * 8
+
+
+@cache
+def tile_plan(rank: int, lanes: int) -> np.ndarray:
+    """Cover the lower triangle and the border with (tile, first row, first column) entries."""
+    plan = []
+    row = 0
+    while row < rank:
+        vectors = (min(row + 4, rank) - 1) // lanes + 1
+        if row % 8 == 0 and min(row + 8, rank) <= lanes:
+            plan.append((TILES.index((8, 1)), row, 0))
+            row += 8
+            continue
+        done = 0
+        while done < vectors:
+            take = 2 if vectors - done in (1, 2, 4) else 3
+            plan.append((TILES.index((4, take)), row, done * lanes))
+            done += take
+        row += 4
+    # The last rows span every column, so starting with them hides the cache misses.
+    plan.reverse()
+    vectors = -(-rank // lanes)
+    for done in range(0, vectors, 4):
+        plan.append((TILES.index((2, min(4, vectors - done))), gram_height(rank), done * lanes))
+    return np.array(plan, np.intp).reshape(-1, 3)
+
+
+def gram_workspace(stride: int, dtype: type) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Allocate the border, and the buffer and positions of partners scaled by cell weights."""
+    scaled = aligned_zeros((RUN + 4) * stride, dtype)
+    return aligned_zeros(2 * RUN, dtype), scaled, np.arange(RUN, dtype=np.uint32)
+
+
+@intrinsic
+def _add_tile(
+    _: Any, tile: Any, source: Any, partners: Any, border: Any, gram: Any, where: Any
+) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        emit = Emitter(context, builder, source.dtype)
+        factors, index, edge, output = (
+            emit.data(kind, value)
+            for kind, value in zip(signature.args[1:5], arguments[1:5], strict=True)
+        )
+        stride, start, count, row, column, corner, pitch, keep = cgutils.unpack_tuple(
+            builder, arguments[5]
+        )
+        index, output = emit.at(index, start), emit.at(output, corner)
+        left, right = emit.at(factors, row), emit.at(factors, column)
+        keep = cgutils.is_not_null(builder, keep)
+        finished = builder.append_basic_block()
+        switch = builder.switch(arguments[0], finished)
+        for number, (height, vectors) in enumerate(TILES):
+            block = builder.append_basic_block()
+            switch.add_case(number, block)
+            builder.position_at_end(block)
+            sums = {
+                (i, k): cgutils.alloca_once_value(builder, emit.type(None))
+                for i in range(height)
+                for k in range(vectors)
+            }
+            with cgutils.for_range(builder, count) as loop:
+                partner = builder.zext(builder.load(emit.at(index, loop.index)), cgutils.intp_t)
+                offset = builder.mul(partner, stride)
+                wide = [
+                    emit.load(emit.at(emit.at(right, offset), k * emit.lanes))
+                    for k in range(vectors)
+                ]
+                for i in range(height):
+                    if height == 2:
+                        scalar = emit.at(emit.at(edge, loop.index), i * RUN)
+                    else:
+                        scalar = emit.at(emit.at(left, offset), i)
+                    narrow = emit.splat(builder.load(scalar))
+                    for k in range(vectors):
+                        so_far = builder.load(sums[i, k])
+                        added = emit.call("fmuladd", emit.type, narrow, wide[k], so_far)
+                        builder.store(added, sums[i, k])
+            for (i, k), value in sums.items():
+                line = emit.at(output, builder.mul(pitch, cgutils.intp_t(i)))
+                place = emit.at(line, k * emit.lanes)
+                before = builder.select(keep, emit.load(place), emit.type(None))
+                emit.store(place, builder.fadd(before, builder.load(value)))
+            builder.branch(finished)
+        builder.position_at_end(finished)
+
+    place = types.UniTuple(types.intp, 8)
+    return types.void(types.intp, source, partners, border, gram, place), generate
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, _nrt=False)
+def row_gram(
+    start: int,
+    stop: int,
+    cells: tuple,
+    partners: tuple,
+    plan: np.ndarray,
+    workspace: tuple,
+    gram: np.ndarray,
+    origin: int,
+    pitch: int,
+) -> tuple[float, float, float]:
+    """Write the Gram matrix of cells `start` to `stop` at ``gram[origin]``.
+
+    Returns the corner that the tiles leave out: the weighted sums of 1, y and y².
+    """
+    indices, targets, cell_roots = cells
+    factors, stride, roots, shifts = partners
+    border, scaled, in_order = workspace
+    weighted = cell_roots.size > 0
+    ones = cross = squares = 0.0
+    for first in range(start, max(stop, start + 1), RUN):
+        count = min(RUN, stop - first)
+        for e in range(np.uint64(count)):
+            cell = np.uint64(first) + e
+            partner = indices[cell]
+            border[e] = roots[partner]
+            border[np.uint64(RUN) + e] = targets[cell] - shifts[partner]
+        if weighted:
+            for c in range(count):
+                root = splat(scaled, cell_roots[first + c])
+                border[c] *= cell_roots[first + c]
+                for k in range(0, stride, width(scaled)):
+                    vector = load(factors, indices[first + c] * stride + k)
+                    store(scaled, c * stride + k, root * vector)
+        run_ones = run_cross = run_squares = border.dtype.type(0)
+        for e in range(np.uint64(count)):
+            one = border[e]
+            target = border[np.uint64(RUN) + e] * one
+            border[np.uint64(RUN) + e] = target
+            run_ones += one * one
+            run_cross += one * target
+            run_squares += target * target
+        ones, cross, squares = ones + run_ones, cross + run_cross, squares + run_squares
+
+        source, index, begin = (scaled, in_order, 0) if weighted else (factors, indices, first)
+        for t in range(plan.shape[0]):
+            row, column = plan[t, 1], plan[t, 2]
+            corner = origin + row * pitch + column
+            where = (stride, begin, count, row, column, corner, pitch, first - start)
+            _add_tile(plan[t, 0], source, index, border, gram, where)
+    return ones, cross, squares

@@ -1,0 +1,60 @@
+"""Truncated normal draws that stay exact far into the tails.
+
+Rejection from a normal, a uniform or an exponential, after Robert (1995). SciPy's inversion is
+as exact, but cannot be called from a kernel and is a hundred times slower.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike
+
+
+@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+def draw_truncated(
+    rng: np.random.Generator, mean: float, sd: float, lower: float, upper: float
+) -> float:
+    """Draw one value of N(mean, sd²) within [lower, upper]."""
+    if not (lower < upper and sd > 0 and math.isfinite(mean)):
+        return min(max(mean, lower), upper)
+    sign = 1.0
+    if upper - mean < mean - lower:  # mirror, so that `lower` is the bound nearer to the mean
+        sign, mean, lower, upper = -1.0, -mean, -upper, -lower
+    near, gap = (lower - mean) / sd, (upper - lower) / sd
+    peak = max(near, 0.0)
+    if gap * max(near, 0.45) < 1:
+        while True:
+            step = gap * rng.random()
+            drop = (near + step - peak) * (near + step + peak) / 2
+            if rng.standard_exponential() >= drop:
+                return sign * (lower + sd * step)
+    if near < -0.2:
+        while True:
+            value = mean + sd * rng.standard_normal()
+            if lower <= value <= upper:
+                return sign * value
+    rate = near / 2 + math.hypot(near / 2, 1.0)
+    while True:
+        # Measured from the bound, which keeps its digits however far away the mean is.
+        step = rng.standard_exponential() / rate
+        if step <= gap and rng.standard_exponential() >= (step - 1 / rate) ** 2 / 2:
+            return sign * (lower + sd * step)
+
+
+@njit(cache=True, nogil=True)
+def _draw_all(rng: np.random.Generator, arguments: tuple, out: np.ndarray) -> None:
+    mean, sd, lower, upper = arguments
+    for i in range(out.size):
+        out[i] = draw_truncated(rng, mean[i], sd[i], lower[i], upper[i])
+
+
+def truncated_normal(
+    rng: np.random.Generator, mean: ArrayLike, sd: ArrayLike, lower: ArrayLike, upper: ArrayLike
+) -> np.ndarray:
+    """Draw N(mean, sd²) within [lower, upper], broadcasting the arguments."""
+    arguments = np.broadcast_arrays(mean, sd, lower, upper)
+    out = np.empty(arguments[0].shape)
+    flat = tuple(np.require(a, np.float64, ["C", "W", "O"]).reshape(-1) for a in arguments)
+    _draw_all(rng, flat, out.reshape(-1))
+    return out
