@@ -1,0 +1,107 @@
+"""The latent matrix z under the posterior. It averages products of factors, never factors."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+from scipy.linalg import get_blas_funcs
+
+from pymc_lowrank._threads import run_chunks
+from pymc_lowrank.inference.trace import ALL, Trace
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _products(
+    left: np.ndarray, right: np.ndarray, rows: np.ndarray, cols: np.ndarray, out: np.ndarray
+) -> None:
+    for s in range(out.shape[0]):
+        for cell in range(out.shape[1]):
+            u, v, total = left[s, rows[cell]], right[s, cols[cell]], out.dtype.type(0)
+            for k in range(u.size):
+                total += u[k] * v[k]
+            out[s, cell] = total
+
+
+class _Used:
+    """The rows, or the columns, that some cells lie in, and each cell's place among them."""
+
+    def __init__(self, positions: np.ndarray, size: int) -> None:
+        if positions.size and not 0 <= positions.min() <= positions.max() < size:
+            raise IndexError("A cell lies outside the matrix.")
+        used, places = np.unique(positions, return_inverse=True)
+        self.read: Any = used
+        # A slice reads without copying, which pays unless most of it is not needed.
+        if used.size and used[-1] - used[0] < 4 * used.size:
+            self.read, places = slice(used[0], used[-1] + 1), positions - used[0]
+        self.places = places.astype(np.uint32)
+
+
+class LatentCells:
+    """The latent values and noise scales of some cells, read in one pass over the draws."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        rows: np.ndarray,
+        cols: np.ndarray,
+        draws: slice = ALL,
+        threads: int | None = None,
+    ) -> None:
+        used = {"row": _Used(rows, trace.shape[0]), "col": _Used(cols, trace.shape[1])}
+        blocks = trace.blocks(draws)
+        ends = np.cumsum([0, *(len(range(trace.samples)[block]) for block in blocks)])
+        dtype = trace.factor_dtype
+        self._products = np.empty((ends[-1], len(rows)), dtype)
+
+        def work(i: int) -> None:
+            factors = trace.factors(blocks[i], used["row"].read, used["col"].read)
+            left, right = (np.require(side, dtype, ["C", "W"]) for side in factors)
+            out = self._products[ends[i] : ends[i + 1]]
+            _products(left, right, used["row"].places, used["col"].places, out)
+
+        if len(rows):
+            run_chunks(work, len(blocks), threads)
+
+        def tables(term: str) -> list[tuple[np.ndarray, np.ndarray]]:
+            return [
+                (trace.values(name, draws, side.read).T.astype(np.float64, "C"), side.places)
+                for dim, side in used.items()
+                if (name := f"{dim}_{term}") in trace
+            ]
+
+        self._offsets = tables("offset")
+        self._scales = [(precision**-0.5, places) for precision, places in tables("noise")]
+        self._sigma = trace.values("sigma", draws).astype(np.float64).reshape(1, -1)
+
+    def z(self, cells: slice = ALL) -> np.ndarray:
+        """Return the latent values, as cells x samples."""
+        z = self._products[:, cells].T.astype(np.float64, "C")
+        for table, places in self._offsets:
+            z += table.take(places[cells], axis=0)
+        return z
+
+    def sd(self, cells: slice = ALL) -> np.ndarray:
+        """Return the noise scales, with a single row if all cells share them."""
+        sd = self._sigma
+        for table, places in self._scales:
+            sd = sd * table.take(places[cells], axis=0)
+        return sd
+
+
+def mean_rows(trace: Trace, rows: Any) -> np.ndarray:
+    """Average whole rows of z over all samples, by a few large matrix products."""
+    gemm = get_blas_funcs("gemm", dtype=trace.factor_dtype)
+    shape = np.arange(trace.shape[0])[rows].size, trace.shape[1]
+    total = np.zeros(shape, trace.factor_dtype)
+    offsets = {"row": np.zeros(shape[0]), "col": np.zeros(shape[1])}
+    for block in trace.blocks():
+        # Side by side, the samples' components act as one wide factorisation.
+        left, right = (np.concatenate(side, axis=1) for side in trace.factors(block, rows))
+        total = gemm(1, right.T, left.T, 1, total.T, trans_a=True, overwrite_c=True).T
+        for dim, positions in ("row", rows), ("col", ALL):
+            if f"{dim}_offset" in trace:
+                offsets[dim] += trace.values(f"{dim}_offset", block, positions).sum(0, np.float64)
+    mean = total + offsets["col"]
+    mean += offsets["row"][:, None]
+    mean /= trace.samples
+    return mean

@@ -1,0 +1,157 @@
+"""Standard noise, normal or Student-t, and mixtures of it over posterior draws.
+
+A million intervals over 400 draws need billions of CDF values, so the mixtures read them from a
+table. The table is linear in u = t / (2 + |t|), which covers both tails of any degrees of freedom,
+and is within 1e-7 of the true CDF.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+from numba import njit
+from scipy import special, stats
+
+_HALF = 2048
+_STEPS = 200
+# Newton's method converges quadratically: a step this small, in noise sds, leaves about its square.
+_LAST_STEP = 5e-3
+
+
+@cache
+def _grid() -> np.ndarray:
+    u = np.linspace(-1, 1, 2 * _HALF + 1)
+    with np.errstate(divide="ignore"):
+        # One more entry lets u = 1 interpolate like any other.
+        return np.append(2 * u / (1 - np.abs(u)), np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Standard normal noise or, given `nu` for each draw, Student-t. Draws are the last axis."""
+
+    nu: np.ndarray | None = None
+
+    def cdf(self, t: np.ndarray) -> np.ndarray:
+        """Return the probability of a value below `t`."""
+        return special.ndtr(t) if self.nu is None else special.stdtr(self.nu, t)
+
+    def logcdf(self, t: np.ndarray) -> np.ndarray:
+        """Return the log of `cdf`, accurate far into the lower tail."""
+        return special.log_ndtr(t) if self.nu is None else stats.t.logcdf(t, self.nu)
+
+    def logpdf(self, t: np.ndarray) -> np.ndarray:
+        """Return the log density."""
+        if self.nu is None:
+            return -0.5 * (t * t + math.log(2 * math.pi))
+        peak = -special.betaln(self.nu / 2, 0.5) - np.log(self.nu) / 2
+        return peak - (self.nu + 1) / 2 * np.log1p(t * t / self.nu)
+
+    def variance(self) -> np.ndarray | float:
+        """Return the variance, which is infinite for two degrees of freedom or fewer."""
+        if self.nu is None:
+            return 1.0
+        return np.divide(self.nu, self.nu - 2, np.full(self.nu.shape, np.inf), where=self.nu > 2)
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw noise."""
+        return rng.standard_normal(shape) if self.nu is None else rng.standard_t(self.nu, shape)
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return np.ascontiguousarray(self.cdf(_grid()[:, None]).T)
+
+    def mixture_cdf(self, centre: np.ndarray, sd: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """Average over draws the probability that ``centre + sd * noise`` is below ``at[draw]``."""
+        out = np.empty(len(centre))
+        at = np.array(np.broadcast_to(at, centre.shape[1]), np.float64)
+        _mixture_cdf(*_arguments(centre, sd), self._table, at, out)
+        return out
+
+    def mixture_quantile(self, centre: np.ndarray, sd: np.ndarray, q: float) -> np.ndarray:
+        """Solve for quantile `q` of the equal mixture over draws of ``centre + sd * noise``."""
+        out = np.empty(len(centre))
+        own = special.ndtri(q) if self.nu is None else special.stdtrit(np.median(self.nu), q)
+        _mixture_quantile(*_arguments(centre, sd), self._table, float(q), float(own), out)
+        return out
+
+
+def _arguments(centre: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # One array type, so that Numba compiles once. One row of sds may serve all cells.
+    sd = np.atleast_2d(sd)
+    if sd.shape[1] != centre.shape[1]:
+        sd = np.repeat(sd, centre.shape[1], axis=1)
+    return np.require(centre, np.float64, ["C", "W"]), np.require(sd, np.float64, ["C", "W"])
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def _mixture_at(
+    x: float, centre: np.ndarray, sd: np.ndarray, table: np.ndarray, scratch: np.ndarray
+) -> tuple[float, float]:
+    """Return one cell's mixture CDF and density at `x`."""
+    places, slopes = scratch[0], scratch[1]
+    # The arithmetic vectorises only when kept apart from the table look-ups.
+    for s in range(centre.size):
+        gap = x - centre[s]
+        inverse = 1 / (2 * sd[s] + abs(gap))
+        place = _HALF + _HALF * gap * inverse
+        places[s] = place if place >= 0 else 0.0  # NaN must not reach the index
+        slopes[s] = 2 * _HALF * sd[s] * inverse * inverse
+    flat = table.reshape(-1)
+    stride = np.uint64(table.shape[1] if len(table) > 1 else 0)
+    below, density, origin = 0.0, 0.0, np.uint64(0)
+    for s in range(centre.size):
+        knot = np.int32(places[s])
+        entry = origin + np.uint64(knot)
+        rise = flat[entry + np.uint64(1)] - flat[entry]
+        below += flat[entry] + (places[s] - knot) * rise
+        density += rise * slopes[s]
+        origin += stride
+    return below / centre.size, density / centre.size
+
+
+@njit(cache=True, nogil=True)
+def _mixture_cdf(
+    centre: np.ndarray, sd: np.ndarray, table: np.ndarray, at: np.ndarray, out: np.ndarray
+) -> None:
+    scratch, shifted = np.empty((2, at.size)), np.empty(at.size)
+    for cell in range(out.size):
+        for s in range(at.size):
+            shifted[s] = centre[cell, s] - at[s]
+        out[cell] = _mixture_at(0.0, shifted, sd[cell % len(sd)], table, scratch)[0]
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def _mixture_quantile(
+    centre: np.ndarray, sd: np.ndarray, table: np.ndarray, q: float, own: float, out: np.ndarray
+) -> None:
+    draws = centre.shape[1]
+    scratch = np.empty((2, draws))
+    for cell in range(out.size):
+        centres, sds = centre[cell], sd[cell % len(sd)]
+        total, squares, noise = 0.0, 0.0, 0.0
+        for s in range(draws):
+            gap = centres[s] - centres[0]
+            total, squares, noise = total + gap, squares + gap * gap, noise + sds[s] * sds[s]
+        reach = math.sqrt((squares + noise) / draws - (total / draws) ** 2)
+        x = centres[0] + total / draws + own * reach
+        tolerance = _LAST_STEP * math.sqrt(noise / draws)
+        low, high = -math.inf, math.inf
+        for _ in range(_STEPS):
+            below, density = _mixture_at(x, centres, sds, table, scratch)
+            low, high = (x, high) if below < q else (low, x)
+            step = (q - below) / density if below != q else 0.0
+            if abs(step) <= tolerance:
+                x += step
+                break
+            if abs(step) <= reach and low < x + step < high:
+                x += step
+            elif high - low < math.inf:  # Newton left the bracket: bisect
+                x = (low + high) / 2
+                if not high - low > tolerance * _LAST_STEP:
+                    break
+            else:  # no bracket yet: widen the search
+                x += math.copysign(reach, q - below)
+                reach *= 2
+        out[cell] = x

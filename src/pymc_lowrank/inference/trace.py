@@ -1,0 +1,134 @@
+"""Reading a trace's variables by name, a few draws at a time."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+ALL = slice(None)
+# Arrays come out with their axes in this order, whatever order the model declared.
+_LEADING = ("chain", "draw", "row", "col", "row_feature", "col_feature", "component")
+_BLOCK_BYTES = 1 << 25
+
+
+class Axis(NamedTuple):
+    """The names of one side of the matrix: its dim and its factors."""
+
+    dim: str
+    factors: str
+
+
+ROW, COL = Axis("row", "U"), Axis("col", "V")
+
+
+class Trace:
+    """The draws and constants of a low-rank model. Large variables may be lazy, on disk.
+
+    A *sample* is one draw of one chain. Samples are numbered chain by chain.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        The result of `pm.sample` or `complete`.
+    """
+
+    def __init__(self, idata: xr.DataTree) -> None:
+        self.idata = idata
+        groups = [name for name in ("constant_data", "posterior") if name in idata.children]
+        self._variables: dict[Any, xr.Variable] = {
+            name: variable.transpose(*_LEADING, ..., missing_dims="ignore")
+            for group in groups
+            for name, variable in idata[group].to_dataset().variables.items()
+        }
+        lacking = [] if "posterior" in groups else ["posterior group"]
+        lacking += [name for name in ("U", "V", "sigma", "loc", "scale") if name not in self]
+        if lacking:
+            raise ValueError(
+                f"This is not the trace of a low-rank model: it has no {', '.join(lacking)}."
+            )
+        self.chains: int = idata["posterior"].sizes["chain"]
+        self.draws: int = idata["posterior"].sizes["draw"]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._variables
+
+    @property
+    def samples(self) -> int:
+        """The number of draws in all chains together."""
+        return self.chains * self.draws
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of rows and of columns."""
+        return self._variables["U"].sizes["row"], self._variables["V"].sizes["col"]
+
+    @property
+    def truncation(self) -> int:
+        """The number of components."""
+        return self._variables["U"].sizes["component"]
+
+    @cached_property
+    def traits(self) -> frozenset[str]:
+        """The likelihood's name, and any of "censored", "fixed_rank" and "extra_terms"."""
+        return frozenset(map(str, self.constant("trait")) if "trait" in self else ())
+
+    def get(self, name: str) -> xr.DataArray | None:
+        """Look a variable up among the draws, then among the constants. None if it is absent."""
+        return xr.DataArray(self._variables[name], name=name) if name in self else None
+
+    def constant(self, name: str) -> np.ndarray:
+        """Read a variable that does not change between draws."""
+        return self._variables[name].values
+
+    def values(self, name: str, draws: slice = ALL, positions: Any = ALL) -> np.ndarray:
+        """Read a variable with samples on the first axis, repeating it if it is a constant.
+
+        `positions` picks along the variable's own first axis. The result may be a view.
+        """
+        variable, picked = self._variables[name], range(self.samples)[draws]
+        rest = () if positions is ALL else (positions,)
+        if "draw" not in variable.dims:
+            fixed = variable[rest].values
+            return np.broadcast_to(fixed, (len(picked), *fixed.shape))
+        parts = [variable[(chain, part, *rest)].values for chain, part in self._by_chain(picked)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _by_chain(self, picked: range) -> Iterator[tuple[int, slice]]:
+        if picked.step < 0 or not picked:
+            raise ValueError("The slice of draws must run forwards and not be empty.")
+        while picked:
+            chain, first = divmod(picked[0], self.draws)
+            part = range(first, self.draws, picked.step)[: len(picked)]
+            yield chain, slice(part.start, part.stop, part.step)
+            picked = picked[len(part) :]
+
+    @property
+    def factor_dtype(self) -> np.dtype:
+        """The precision that the factors are stored in."""
+        return np.result_type(np.float32, *(self._variables[name].dtype for name in "UV"))
+
+    @property
+    def sample_bytes(self) -> int:
+        """The size of one sample's factors."""
+        return sum(self.shape) * self.truncation * self.factor_dtype.itemsize
+
+    def blocks(self, draws: slice = ALL) -> list[slice]:
+        """Cut a slice of samples into slices whose factors are small enough to read at once."""
+        size = max(1, _BLOCK_BYTES // self.sample_bytes)
+        blocks = []
+        for chain, part in self._by_chain(range(self.samples)[draws]):
+            picked = range(chain * self.draws, (chain + 1) * self.draws)[part]
+            pieces = (picked[start : start + size] for start in range(0, len(picked), size))
+            blocks += [slice(piece[0], piece[-1] + 1, piece.step) for piece in pieces]
+        return blocks
+
+    def factors(
+        self, draws: slice = ALL, rows: Any = ALL, cols: Any = ALL
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Read the factors, as samples x rows x components, with the spectrum in the left one."""
+        left, right = self.values("U", draws, rows), self.values("V", draws, cols)
+        if "d" in self:
+            left = left * self.values("d", draws).astype(left.dtype)[:, None, :]
+        return left, right
