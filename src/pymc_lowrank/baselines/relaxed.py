@@ -1,0 +1,90 @@
+"""The mode of the relaxed spectral model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_lowrank.baselines.base import Iterate, check_number
+from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd
+from pymc_lowrank.baselines.search import Settings
+from pymc_lowrank.baselines.spectral import PenalisedSquares
+
+DEFAULT_RANK = 32
+# Spare components only fade. Below this share of the largest they do not count.
+NEGLIGIBLE = 3e-3
+
+
+@dataclass(kw_only=True, eq=False)
+class RelaxedMAP(PenalisedSquares):
+    """Minimise half the squared error of ``Σ d[k] u[k] v[k]ᵀ`` plus ``Σ penalty[k] d[k]``.
+
+    Each u[k] and v[k] lies in the unit ball and d[k] ≥ 0; nothing is made orthogonal. With one
+    penalty and enough components, this has the solution of `SoftImpute` (Song and Zhu, 2016).
+
+    Parameters
+    ----------
+    penalty : float or sequence of float, optional
+        σ²λ for all components, or σ²γ[k] for each (the adaptive form). Components are then in
+        order of increasing penalty.
+    max_rank : int, optional
+        The number of components. Left as None it is chosen along with the penalty, or else is the
+        number of penalties, or 32 for a single one.
+    **options
+        See `Baseline`.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for penalty in self.penalty if np.ndim(self.penalty) else [self.penalty]:
+            check_number("penalty", penalty)
+        if np.ndim(self.penalty) and (self.max_rank or len(self.penalty) or 1) != len(self.penalty):
+            raise ValueError(f"{len(self.penalty)} penalties need that max_rank, of at least 1.")
+
+    def _given(self, cells: Cells) -> Settings:
+        if np.ndim(self.penalty):
+            return {"max_rank": len(self.penalty), "penalty": np.sort(self.penalty)}
+        cap = self.max_rank or (None if self.penalty is None else DEFAULT_RANK)
+        return {"max_rank": cap, "penalty": self.penalty}
+
+    def _count_rank(self, estimate: Estimate) -> int:
+        d = estimate.with_factors(estimate.u * estimate.d, estimate.v).d
+        # A spectrum that has faded altogether is measured against the data instead.
+        return int((d > NEGLIGIBLE * max(d[0], np.min(self.settings_["penalty"]))).sum())
+
+    def _iterates(
+        self, cells: Cells, settings: Settings, start: Estimate, rng: np.random.Generator
+    ) -> Iterator[Iterate]:
+        rank = min(settings["max_rank"], *cells.shape)
+        penalties = np.broadcast_to(settings["penalty"], settings["max_rank"])[:rank].astype(float)
+        ridge = self._offset_ridge(penalties)
+        estimate = _fill_up(cells, start, rank, rng)
+        vectors, d = [estimate.u, estimate.v], estimate.d
+        offsets = [estimate.row_offset, estimate.col_offset]
+        while True:
+            for axis in (0, 1):
+                # With w = d u the cost is γ‖w‖, which the ridge γ‖w‖²/2d + γd/2 bounds from above.
+                root = np.sqrt(d)
+                scaled, offsets[axis], squares = cells.ridge(
+                    axis, vectors[1 - axis] * root, penalties, (offsets[0], offsets[1]), ridge
+                )
+                norms = np.linalg.norm(scaled, axis=0)
+                vectors[axis] = scaled / np.where(norms > 0, norms, 1)
+                # Exact zeros are cheap for the kernel; subnormal numbers are not.
+                d = np.where(norms > 1e-8 * np.sqrt(penalties), root * norms, 0.0)
+            estimate = Estimate(vectors[0], d, vectors[1], offsets[0], offsets[1])
+            objective = squares / 2 + penalties @ d + estimate.offset_cost(ridge)
+            yield Iterate(estimate, objective, squares)
+
+
+def _fill_up(cells: Cells, start: Estimate, rank: int, rng: np.random.Generator) -> Estimate:
+    """Replace faded and missing components by the leading directions of the residual."""
+    if len(start.d):
+        start = start.with_factors(start.u * start.d, start.v)
+        start = start.keep(np.flatnonzero(start.d > NEGLIGIBLE * start.d[0])[:rank])
+    if len(start.d) == rank:
+        return start
+    residual = cells.values - start.latent(cells.rows, cells.cols)
+    u, d, v = leading_svd(cells.matrix(residual), rank - len(start.d), rng)
+    stacked = np.hstack([start.u, u]), np.append(start.d, d), np.hstack([start.v, v])
+    return replace(start, u=stacked[0], d=stacked[1], v=stacked[2])
