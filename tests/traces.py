@@ -2,8 +2,11 @@
 
 import numpy as np
 import xarray as xr
+from scipy import stats
 
 from pymc_lowrank import synthetic
+
+LIKELIHOODS = ["normal", "student_t", "monotone", "binary", "ordinal"]
 
 
 def fake_trace(
@@ -83,3 +86,49 @@ def dense(idata):
         )
         for v in (z, sd)
     )
+
+
+def every_cell(data):
+    """Return the positions of all cells, row by row."""
+    return np.indices(data.shape).reshape(2, -1)
+
+
+def flat(idata, name):
+    """Return a variable with one line per sample, whether it is drawn or constant."""
+    draws = idata["posterior"]
+    samples = draws.sizes["chain"] * draws.sizes["draw"]
+    if name in draws:
+        return draws[name].values.reshape(samples, *draws[name].shape[2:])
+    fixed = idata["constant_data"][name].values
+    return np.broadcast_to(fixed, (samples, *fixed.shape))
+
+
+def _units(idata):
+    return (idata["constant_data"][name].values[:, None] for name in ("loc", "scale"))
+
+
+def expected(idata):
+    """Return every cell's expected value, as rows x columns x samples."""
+    z, sd = dense(idata)
+    if "levels" in idata["constant_data"]:
+        levels = idata["constant_data"]["levels"].values
+        above = stats.norm.cdf((z[..., None] - flat(idata, "cutpoints")) / sd[..., None])
+        return levels[0] + above @ np.diff(levels)
+    if "link" in idata["posterior"]:
+        links = zip(z.T, flat(idata, "link_knots"), flat(idata, "link"), strict=True)
+        z = np.array([np.interp(*link) for link in links]).T
+    loc, scale = _units(idata)
+    return loc + scale * z
+
+
+def recorded_cdf(idata, x):
+    """Return P(X <= x) for a matrix of values, as rows x columns x samples."""
+    z, sd = dense(idata)
+    if "levels" in idata["constant_data"]:
+        edges = np.pad(flat(idata, "cutpoints"), [(0, 0), (0, 1)], constant_values=np.inf)
+        return stats.norm.cdf(
+            edges.T[idata["constant_data"]["levels"].values.searchsorted(x)], z, sd
+        )
+    noise = stats.t(flat(idata, "nu")) if "nu" in idata["posterior"] else stats.norm()
+    _, scale = _units(idata)
+    return noise.cdf((x[..., None] - expected(idata)) / (scale * sd))

@@ -23,6 +23,8 @@ class Observations:
         One distinct label per row and per column, those with no observations included.
     layout : dict, optional
         A JSON-able note of the table's original type, for `fill`. The default is a DataFrame.
+    allow_empty : bool
+        Accept a matrix with nothing observed, which no model can be fitted to.
 
     Examples
     --------
@@ -38,12 +40,13 @@ class Observations:
         row_labels: Any,
         col_labels: Any,
         layout: _tables.Layout | None = None,
+        allow_empty: bool = False,
     ) -> None:
         self.row_labels = _tables.check_labels(row_labels, "row")
         self.col_labels = _tables.check_labels(col_labels, "column")
         self.layout = layout or {"kind": "frame"}
         self.values = _frozen(values, np.float64)
-        if not self.values.size:
+        if not (self.values.size or allow_empty):
             raise ValueError("Nothing is observed: the data has no value that is not missing.")
         self.rows = _positions(rows, len(self.row_labels), "row")
         self.cols = _positions(cols, len(self.col_labels), "column")
@@ -113,7 +116,7 @@ class Observations:
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, so that the arrays are read-only in other processes too.
         cells = self.rows, self.cols, self.values
-        return type(self), (*cells, self.row_labels, self.col_labels, self.layout)
+        return type(self), (*cells, self.row_labels, self.col_labels, self.layout, True)
 
     def subset(self, index: Any) -> Self:
         """Keep the observations picked by positions or a mask, with the same labels and shape."""
@@ -121,8 +124,9 @@ class Observations:
         return type(self)(*cells, self.row_labels, self.col_labels, self.layout)
 
     def transpose(self) -> Self:
-        """Swap rows and columns."""
-        return type(self)(self.cols, self.rows, self.values, self.col_labels, self.row_labels)
+        """Swap rows and columns. The original type of table is forgotten."""
+        cells = self.cols, self.rows, self.values
+        return type(self)(*cells, self.col_labels, self.row_labels, allow_empty=True)
 
     def split(self, test_share: float = 0.2, random_seed: Any = None) -> tuple[Self, Self]:
         """Split the observations at random into (train, test), each in the original order."""

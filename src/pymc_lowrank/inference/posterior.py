@@ -184,7 +184,7 @@ class Posterior(Trace):
         i, j = np.asarray(rows), np.asarray(cols)
         if i.ndim != 1 or i.shape != j.shape:
             raise ValueError("rows and cols must be one-dimensional and of one length.")
-        add_extra = self._extra(extra, i, j)
+        add_extra = self.extra_terms(extra, i, j)
         family, samples = self.family(draws), len(range(self.samples)[draws])
         if whole:
             what = f"{len(i):,} cells under {samples:,} draws"
@@ -213,9 +213,10 @@ class Posterior(Trace):
         for start in range(0, len(i) or 1, span):
             yield one_pass(order[start : start + span])
 
-    def _extra(
+    def extra_terms(
         self, extra: Extra, rows: np.ndarray, cols: np.ndarray
     ) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Turn `extra` into a function from cell numbers to cells x samples, if there is any."""
         if extra is None:
             if "extra_terms" in self.traits:
                 raise ValueError(

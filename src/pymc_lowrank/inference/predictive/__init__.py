@@ -1,8 +1,8 @@
 """The predictive distributions of cells, one per posterior draw, and their mixtures over draws."""
 
-from .base import Predictive
-from .continuous import Continuous, Link
-from .noise import Noise
-from .ordinal import Ordinal
+from pymc_lowrank.inference.predictive.base import Predictive
+from pymc_lowrank.inference.predictive.continuous import Continuous, Link
+from pymc_lowrank.inference.predictive.noise import Noise
+from pymc_lowrank.inference.predictive.ordinal import Ordinal
 
 __all__ = ["Continuous", "Link", "Noise", "Ordinal", "Predictive"]

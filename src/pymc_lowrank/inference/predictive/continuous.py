@@ -7,8 +7,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
-from .base import Predictive, by_cell
-from .noise import Noise
+from pymc_lowrank.inference.predictive.base import Predictive, by_cell
+from pymc_lowrank.inference.predictive.noise import Noise
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_ndtr, ndtr
 
-from .base import Predictive, by_cell
-from .noise import Noise
+from pymc_lowrank.inference.predictive.base import Predictive, by_cell
+from pymc_lowrank.inference.predictive.noise import Noise
 
 _NORMAL = Noise()
 

@@ -1,0 +1,176 @@
+"""The result of `complete`."""
+
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from pymc_lowrank import _labels
+from pymc_lowrank.inference.extra import Extra
+from pymc_lowrank.inference.fold_in import fold_in
+from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.inference.trace import COL, ROW
+from pymc_lowrank.observations import Observations
+from pymc_lowrank.prediction import new_data
+from pymc_lowrank.prediction.link import link_at
+from pymc_lowrank.prediction.predictor import SUMMARY, Predictor, central
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+class Fit(Predictor):
+    """A fitted model: its draws, and predictions from them.
+
+    `complete` and `load` return one. To wrap the result of `pm.sample`, call ``Fit(idata)``.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        The trace.
+    observations : Observations, optional
+        The training data. By default it is rebuilt from the trace, and imputes as a DataFrame.
+    model : pymc.Model, optional
+    options : dict, optional
+        How `complete` built and sampled the model.
+    """
+
+    def __init__(
+        self,
+        idata: xr.DataTree,
+        observations: Observations | None = None,
+        model: "pm.Model | None" = None,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(Posterior(idata, observations))
+        self.idata, self.model, self.options = idata, model, options or {}
+
+    @cached_property
+    def rank(self) -> int:
+        """The inferred rank, offsets aside. For PMF, which cannot infer it, the truncation."""
+        from pymc_lowrank import diagnostics
+
+        return int(diagnostics.rank(self).estimate)
+
+    def summary(self) -> Any:
+        """Check convergence on quantities that do not depend on the factors' signs or order."""
+        from pymc_lowrank import diagnostics
+
+        return diagnostics.summary(self)
+
+    def __repr__(self) -> str:
+        posterior, (m, n) = self.posterior, self.posterior.shape
+        traits = posterior.traits - {"fixed_rank"}
+        name = self.options.get("model")
+        model = ([name] if isinstance(name, str) else []) + sorted(traits)
+        fixed = "fixed_rank" in posterior.traits
+        rank = f"{self.rank}, " + ("fixed" if fixed else f"of at most {posterior.truncation}")
+        return (
+            f"Fit of a {m:,} x {n:,} matrix to {len(self.observations):,} observations\n"
+            f"  model  {', '.join(model).replace('_terms', ' terms')}\n"
+            f"  rank   {rank}\n"
+            f"  draws  {posterior.chains} x {posterior.draws:,}"
+        )
+
+    def link(
+        self, z: ArrayLike | None = None, prob: float = 0.9, *, col: Any = None, extra: Extra = None
+    ) -> pd.DataFrame:
+        """Describe the learned monotone link, in the data's units.
+
+        Parameters
+        ----------
+        z : array, optional
+            Where to evaluate it, in standard deviations from the mean of each draw's latent values
+            at the observed cells. By default, 61 points from -3 to 3.
+        prob : float
+            The probability within the central interval.
+        col : label, optional
+            The column whose units to use, if the columns were scaled apart.
+        extra : function or number, optional
+            See `predict`.
+
+        Returns
+        -------
+        DataFrame
+            Columns mean, sd, lower and upper, indexed by z.
+        """
+        grid = np.linspace(-3, 3, 61) if z is None else np.ravel(z).astype(np.float64)
+        labels = self.observations.col_labels
+        position = None if col is None else _labels.find(labels, col, "column").item()
+        table = link_at(self.posterior, grid, position, extra).summary(central(prob), noise=False)
+        return pd.DataFrame(table, pd.Index(grid, name="z"), SUMMARY)
+
+    def fold_in(
+        self,
+        data: Any = None,
+        axis: Literal["row", "col"] = "row",
+        *,
+        features: pd.DataFrame | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        extra: Extra = None,
+        sweeps: int | None = None,
+        random_seed: Any = 0,
+    ) -> Predictor:
+        """Add new rows or columns without refitting, by drawing them under each posterior draw.
+
+        Parameters
+        ----------
+        data : Observations, table, Series or dict, optional
+            The new rows, with some of the model's column labels; unlabelled, with all of its
+            columns. A Series or dict is one row, labelled by the Series' name or else 0.
+        axis : "row" or "col"
+            Which side is new.
+        features : DataFrame, optional
+            Side features, indexed by the new labels. They are enough without any `data`.
+        lower, upper : number or array, optional
+            Censoring limits for the new observations, if not the model's.
+        extra : function or number, optional
+            See `predict`.
+        sweeps : int, optional
+            Updates under each draw. By default 1 where that is exact, 4 if each row has its own
+            noise level, and 40 for a likelihood other than the normal.
+        random_seed : int or Generator, optional
+
+        Returns
+        -------
+        Predictor
+            With `predict`, `impute`, `top_n` and the rest, for the new rows alone. The fit itself
+            does not change, and learns nothing from them.
+        """
+        if axis not in ("row", "col"):
+            raise ValueError(f'axis must be "row" or "col", not {axis!r}.')
+        if sweeps is not None and sweeps < 1:
+            raise ValueError(f"sweeps must be at least 1, not {sweeps}.")
+        prior = self._prior(ROW if axis == "row" else COL)
+        new = new_data.read(self.posterior, prior.axis, data, features)
+        posterior = fold_in(
+            self.posterior,
+            prior,
+            new,
+            np.random.default_rng(random_seed),
+            features=new_data.features(prior, new, features),
+            limits=new_data.limits(self.posterior, prior.axis, new, lower, upper),
+            extra=extra,
+            sweeps=sweeps,
+        )
+        return Predictor(posterior, origin=self)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit to one netCDF file, which `load` and ArviZ both open."""
+        from pymc_lowrank import storage
+
+        storage.save(path, self.idata, self.observations, self.options)
+
+    def extend(self, draws: int | None = None, **kwargs: Any) -> "Fit":
+        """Return a new fit with more draws. See `pymc_lowrank.runs.extend`."""
+        from pymc_lowrank import runs
+
+        idata, model = runs.extend(
+            self.idata, self.observations, self.model, self.options, draws, **kwargs
+        )
+        return Fit(idata, self.observations, model, self.options)

@@ -1,0 +1,140 @@
+"""Drawing new rows from their conditional under each posterior draw."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_lowrank import _memory
+from pymc_lowrank.inference.extra import Extra
+from pymc_lowrank.inference.fold_in import moves
+from pymc_lowrank.inference.fold_in.prior import RowPrior
+from pymc_lowrank.inference.fold_in.regression import Regressions
+from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.inference.predictive import Continuous, Ordinal
+from pymc_lowrank.inference.trace import ROW
+from pymc_lowrank.observations import Observations
+from pymc_lowrank.scaling import column_scaling
+
+# Numbers held at once for one block of draws.
+_BLOCK = 1 << 22
+# Normal noise is conjugate: one sweep is exact, and a row's own noise level settles in a few.
+_SWEEPS = {"exact": 1, "noise": 4, "latent": 40}
+
+
+def fold_in(
+    posterior: Posterior,
+    prior: RowPrior,
+    new: Observations,
+    rng: np.random.Generator,
+    *,
+    features: np.ndarray | None,
+    limits: tuple[np.ndarray, np.ndarray],
+    extra: Extra,
+    sweeps: int | None = None,
+) -> Posterior:
+    """Return the posterior with one side replaced by new rows or columns.
+
+    Parameters
+    ----------
+    posterior : Posterior
+    prior : RowPrior
+        The prior of the side that is new.
+    new : Observations
+        The new data. Its other side has the model's own labels.
+    rng : numpy.random.Generator
+    features : ndarray or None
+        One line of features for each new row.
+    limits : pair of ndarray
+        The censoring limits of each observation.
+    extra : number, array, DataArray, function or None
+        Hand-written terms at the new observations.
+    sweeps : int, optional
+        Updates under each draw. By default, as many as the likelihood needs.
+    """
+    cells = new if prior.axis == ROW else new.transpose()
+    count, samples = cells.shape[0], posterior.samples
+    what = f"{samples:,} draws of {count:,} new {prior.axis.dim}s"
+    _memory.require(24 * samples * count * prior.size, what, "Fold them in a batch at a time.")
+    posterior = posterior.replace({} if prior.axis == ROW else _column_units(prior.trace, new), new)
+
+    order = np.argsort(cells.rows, kind="stable")
+    rows, partners, values = cells.rows[order], cells.cols[order], cells.values[order]
+    lower, upper = (limit[order] for limit in limits)
+    terms = posterior.extra_terms(extra, new.rows, new.cols)
+    shifts = terms(order).T if terms else np.zeros((samples, 1))
+    drawn, precisions = prior.mean(count, features), np.ones((samples, count))
+    footprint = 4 * len(rows) + (count + min(len(rows), cells.shape[1])) * prior.size
+    step = max(_BLOCK // footprint, 1)
+    for draws in (slice(start, start + step) for start in range(0, samples, step)):
+        if prior.has_noise:
+            shape = prior.noise_shape(draws)
+            precisions[draws] = rng.gamma(shape, 1 / shape, precisions[draws].shape)
+        if not len(rows):
+            drawn[draws] += prior.colour(_antithetic(rng, drawn[draws].shape), draws)
+            continue
+        problem = Regressions(prior, drawn[draws], rows, partners, shifts[draws], draws)
+        likelihood = posterior.family(draws)(problem.latent().T, np.ones(1), new.cols[order])
+        move, kind = _choose_move(problem, likelihood, values, lower, upper, rng)
+        kind = "noise" if kind == "exact" and prior.has_noise else kind
+        for _ in range(sweeps or _SWEEPS[kind]):
+            white, squares = move(precisions[draws])
+            if prior.has_noise:
+                precisions[draws] = rng.gamma(shape + problem.counts / 2, 1 / (shape + squares / 2))
+        drawn[draws] += prior.colour(white, draws)
+
+    variables = prior.variables(drawn, precisions)
+    if "censored" in posterior.traits:
+        variables |= {"lower": xr.Variable("cell", limits[0])}
+        variables |= {"upper": xr.Variable("cell", limits[1])}
+    return posterior.replace(variables, new)
+
+
+def with_unseen(posterior: Posterior, prior: RowPrior, features: np.ndarray | None) -> Posterior:
+    """Return the posterior with one side replaced by a single row that has no data."""
+    labels = [posterior.observations.row_labels, posterior.observations.col_labels]
+    labels[prior.axis != ROW] = pd.RangeIndex(1)
+    none = np.empty(0, np.int32)
+    new = Observations(none, none, none, labels[0], labels[1], allow_empty=True)
+    rng = np.random.default_rng(int(prior.axis != ROW))
+    return fold_in(posterior, prior, new, rng, features=features, limits=(none, none), extra=0.0)
+
+
+def _choose_move(
+    problem: Regressions,
+    likelihood: object,
+    values: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[moves.Move, str]:
+    if isinstance(likelihood, Ordinal):
+        low, high = likelihood.bounds(values)
+        return moves.augmented(problem, low.T, high.T, None, rng), "latent"
+    assert isinstance(likelihood, Continuous)
+    y = (np.clip(values, lower, upper) - likelihood.loc[:, 0]) / likelihood.scale[:, 0]
+    if likelihood.link is not None:
+        return moves.linked(problem, y, likelihood.link, rng), "latent"
+    low, high = np.where(values <= lower, -np.inf, y), np.where(values >= upper, np.inf, y)
+    nu = likelihood.noise.nu
+    kind = "exact" if nu is None and (low == high).all() else "latent"
+    return moves.augmented(problem, low, high, nu, rng), kind
+
+
+def _antithetic(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Draw normals in opposite pairs of samples, so that they add little noise to a mean."""
+    white = rng.standard_normal(shape)
+    white[1::2] = -white[:-1:2]
+    return white
+
+
+def _column_units(posterior: Posterior, new: Observations) -> dict[str, xr.Variable]:
+    """Scale new columns as the model's own were: all alike, or each by its own values."""
+    loc, scale, count = posterior.constant("loc"), posterior.constant("scale"), new.shape[1]
+    if np.ptp(loc) or np.ptp(scale):
+        old = posterior.observations
+        cells = ((old.rows, new.rows), (old.cols + count, new.cols), (old.values, new.values))
+        rows, cols, values = map(np.concatenate, cells)
+        labels = pd.RangeIndex(max(old.shape[0], new.shape[0])), pd.RangeIndex(count + old.shape[1])
+        loc, scale = column_scaling(Observations(rows, cols, values, *labels), "column")
+    units = {"loc": loc, "scale": scale}
+    return {name: xr.Variable("col", np.resize(unit, count)) for name, unit in units.items()}

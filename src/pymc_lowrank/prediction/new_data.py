@@ -1,0 +1,112 @@
+"""Lining the user's new rows or columns up with a fitted model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pymc_lowrank import _labels, _tables
+from pymc_lowrank.inference.fold_in import RowPrior
+from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.inference.trace import ROW, Axis
+from pymc_lowrank.observations import Observations
+
+
+def read(
+    posterior: Posterior, axis: Axis, data: Any, features: pd.DataFrame | None
+) -> Observations:
+    """Read new data, giving its other side the model's own labels."""
+    old, is_row = posterior.observations, axis == ROW
+    known, name = (old.col_labels, "column") if is_row else (old.row_labels, "row")
+    if data is None:
+        if features is None:
+            raise ValueError("Give the new data, or its features, or both.")
+        data = pd.DataFrame(np.empty((len(features), 0)), features.index)
+        data = data if is_row else data.T
+    elif isinstance(data, pd.Series | Mapping):
+        data = pd.Series(data).to_frame()
+        data = data.T if is_row else data
+    if not isinstance(data, Observations):
+        data = Observations(*_tables.read_matrix(data), allow_empty=True)
+    cells = data if is_row else data.transpose()
+    if not cells.shape[0]:
+        raise ValueError(f"The new data has no {axis.dim}s.")
+
+    layout = data.layout
+    if layout["kind"] == "frame" or (layout["kind"] == "dataarray" and layout["labelled"][is_row]):
+        used, places = np.unique(cells.cols, return_inverse=True)
+        partners = _labels.find(known, cells.col_labels[used], name)[places]
+    elif cells.shape[1] == len(known):
+        partners = cells.cols
+    else:
+        raise ValueError(
+            f"Unlabelled data must have the model's {len(known):,} {name}s, not {cells.shape[1]:,}."
+        )
+    rows, cols = (cells.rows, partners) if is_row else (partners, cells.rows)
+    labels = (cells.row_labels, known) if is_row else (known, cells.row_labels)
+    new = Observations(rows, cols, cells.values, *labels, layout, allow_empty=True)
+    if posterior.is_discrete:
+        _check_levels(new, posterior.constant("levels"))
+    return new
+
+
+def _check_levels(new: Observations, levels: np.ndarray) -> None:
+    if not (valid := np.isin(new.values, levels)).all():
+        first = valid.argmin()
+        cell = _tables.name_cell(new.row_labels[new.rows[first]], new.col_labels[new.cols[first]])
+        raise ValueError(
+            f"The cell at {cell} holds {new.values[first]:g}, which is not one of the model's "
+            f"levels {levels.tolist()}."
+        )
+
+
+def limits(
+    posterior: Posterior, axis: Axis, new: Observations, lower: Any, upper: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each new observation's censoring limits: those given, or else the model's."""
+    if "censored" not in posterior.traits and not (lower is None and upper is None):
+        raise ValueError("`lower` and `upper` are for a model that was fitted with censoring.")
+
+    def limit(name: str, given: Any, none: float) -> np.ndarray:
+        if given is not None:
+            if np.shape(given) not in ((), (len(new),)):
+                raise ValueError(f"`{name}` must be a number, or one for each new observation.")
+            return np.full(len(new), given, np.float64)
+        fitted = posterior.get(name) if "censored" in posterior.traits else None
+        if fitted is None or not len(new):
+            return np.full(len(new), none)
+        values = fitted.to_numpy()
+        if fitted.dims == ("col",) and axis == ROW:
+            return values[new.cols]
+        if values.min() != values.max():
+            raise ValueError(f"The model's `{name}` limits vary, so give those of the new data.")
+        return np.full(len(new), values.min())
+
+    return limit("lower", lower, -np.inf), limit("upper", upper, np.inf)
+
+
+def features(
+    prior: RowPrior, new: Observations | None, given: pd.DataFrame | None = None
+) -> np.ndarray | None:
+    """Return each new row's features, from its observed cells and its line of `given`.
+
+    With no `new` data, they are those of one row about which nothing is known.
+    """
+    dim = prior.axis.dim
+    if not prior.has_features:
+        if given is not None:
+            raise ValueError(f"The model was fitted without {dim} features.")
+        return None
+    from pymc_lowrank.models.features import new_features  # imports PyMC, which is slow
+
+    if new is None:
+        partners = sparse.csr_array((1, prior.trace.shape[prior.axis == ROW]))
+    else:
+        cells = new if prior.axis == ROW else new.transpose()
+        partners = sparse.csr_array((np.ones(len(cells)), (cells.rows, cells.cols)), cells.shape)
+        if given is not None:
+            index = _tables.check_labels(given.index, "feature table's")
+            given = given.iloc[_labels.find(index, cells.row_labels, "feature table")]
+    return new_features(prior.trace.idata["constant_data"], dim, partners, given)
