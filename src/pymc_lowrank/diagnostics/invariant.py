@@ -1,0 +1,149 @@
+"""Quantities that the factors' signs, order and rotation do not change."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_lowrank.diagnostics.likelihood import map_log_likelihood
+from pymc_lowrank.diagnostics.ranks import rank
+from pymc_lowrank.diagnostics.source import (
+    as_posterior,
+    by_draw,
+    check_count,
+    latent_unit,
+    some_cells,
+    value_unit,
+)
+from pymc_lowrank.diagnostics.spectrum import spectra, typical_noise
+from pymc_lowrank.inference.extra import Extra
+from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.inference.trace import ALL
+
+CELLS, LEADING, LIKELIHOOD_CELLS = 40, 5, 10_000
+MCEM_STATS = "mcem_sigma", "mcem_a", "mcem_b"
+
+
+def frozen_by_mcem(posterior: Posterior) -> list[str]:
+    """Name the variables that Monte Carlo EM fixed, in each chain at a value of its own."""
+    stats = posterior.idata.children.get("sample_stats", {})
+    ran = (name for name in MCEM_STATS if name in stats and stats[name].notnull().any())
+    return [name.removeprefix("mcem_") for name in ran]
+
+
+def _is_sampled(posterior: Posterior, name: str) -> bool:
+    variable = posterior.get(name)
+    return variable is not None and "draw" in variable.dims
+
+
+def _noise(posterior: Posterior) -> dict[str, xr.DataArray]:
+    found = {}
+    if _is_sampled(posterior, "sigma") and "sigma" not in frozen_by_mcem(posterior):
+        found["sigma"] = by_draw(posterior, typical_noise(posterior) * value_unit(posterior))
+    if _is_sampled(posterior, "nu"):
+        found["nu"] = by_draw(posterior, posterior.values("nu"))
+    if _is_sampled(posterior, "cutpoints") and posterior.values("cutpoints").shape[1] > 1:
+        # The cut points and the offsets can shift together, so only the gaps are identified.
+        gaps = np.diff(posterior.values("cutpoints")) / typical_noise(posterior)[:, None]
+        found["cutpoint_gap"] = by_draw(posterior, gaps, gap=np.arange(1, gaps.shape[1] + 1))
+    return found
+
+
+def _singular_values(posterior: Posterior, components: int) -> xr.DataArray:
+    values = spectra(posterior)[:, :components] * latent_unit(posterior)
+    if "link" in posterior:
+        # A learned link undoes any stretching of z.
+        z = posterior.at_observed(some_cells(posterior, 1000), extra=0).z
+        values /= z.std(axis=0).clip(np.finfo(float).tiny)[:, None]
+    return by_draw(posterior, values, component=np.arange(1, components + 1))
+
+
+def _predictions(posterior: Posterior, cells: int, extra: Extra) -> xr.DataArray:
+    """Follow some observed cells, and as many from anywhere in the matrix."""
+    data, rng = posterior.observations, np.random.default_rng(0)
+    seen = some_cells(posterior, -(-cells // 2))
+    rows, cols = (
+        np.append(positions[seen], rng.integers(size, size=cells - len(seen)))
+        for positions, size in zip((data.rows, data.cols), posterior.shape, strict=True)
+    )
+    means = posterior.at(rows, cols, ALL, extra).mean().T
+    followed = by_draw(posterior, means, cell=np.arange(cells))
+    return followed.assign_attrs(row_positions=rows, col_positions=cols)
+
+
+def _log_likelihood(posterior: Posterior, most: int | None, extra: Extra) -> xr.DataArray:
+    cells, totals = some_cells(posterior, most), {}
+
+    def add(log_likelihood: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        totals[numbers[0]] = log_likelihood.sum(axis=0)
+        return numbers
+
+    map_log_likelihood(posterior, add, cells, extra)
+    # In a fixed order, so that the sum does not depend on the threads.
+    total = np.sum([totals[first] for first in sorted(totals)], axis=0)
+    return by_draw(posterior, total).assign_attrs(cells=len(cells))
+
+
+def _named(posterior: Posterior, var_names: str | Sequence[str]) -> dict[str, xr.DataArray]:
+    draws = posterior.idata["posterior"].to_dataset()
+    names = [var_names] if isinstance(var_names, str) else list(var_names)
+    if lacking := [name for name in names if name not in draws.data_vars]:
+        raise KeyError(f"The posterior has no {lacking[0]!r}. It has {', '.join(map(str, draws))}.")
+    taken = {"component", "cell", "row", "col"}
+    return {
+        name: draws[name].rename({dim: f"{name}_{dim}" for dim in taken & set(draws[name].dims)})
+        for name in names
+    }
+
+
+def invariants(
+    fit: Any,
+    *,
+    components: int | None = None,
+    cells: int = CELLS,
+    max_cells: int | None = LIKELIHOOD_CELLS,
+    var_names: str | Sequence[str] = (),
+    extra: Extra = None,
+) -> xr.DataTree:
+    """Collect the draws of what the data can determine, for ArviZ's convergence diagnostics.
+
+    Parameters
+    ----------
+    fit : Fit or DataTree
+    components : int, optional
+        How many leading singular values to follow. By default the rank, from 1 up to 5.
+    cells : int
+        How many predicted cells to follow. They are the same for every fit of the data.
+    max_cells : int or None
+        The log-likelihood is summed over at most this many observations. None means all.
+    var_names : str or list of str
+        Variables of the trace to add, such as the coefficients of hand-written terms.
+    extra : function or number, optional
+        Hand-written terms; see `Fit.predict`. Without it, a model that has such terms gets no
+        log-likelihood, and its predictions leave them out.
+
+    Returns
+    -------
+    DataTree
+        Its posterior group has `sigma` unless that is fixed, `singular_value`, `log_likelihood`
+        and `prediction`, and `nu` or `cutpoint_gap` if the likelihood has them. With a noise level
+        for each row or column, `sigma` is their geometric mean over the observations.
+    """
+    posterior = as_posterior(fit)
+    if components is None:
+        components = leading(rank(posterior).estimate)
+    check_count("components", components, posterior.truncation)
+    check_count("cells", cells)
+    partial = extra is None and "extra_terms" in posterior.traits
+    found = _named(posterior, var_names) | _noise(posterior)
+    found["singular_value"] = _singular_values(posterior, components)
+    if not partial:
+        found["log_likelihood"] = _log_likelihood(posterior, max_cells, extra)
+    found["prediction"] = _predictions(posterior, cells, 0 if partial else extra)
+    return xr.DataTree.from_dict({"posterior": xr.Dataset(found)})
+
+
+def leading(estimate: int) -> int:
+    """Choose how many singular values to follow at this rank."""
+    return min(max(estimate, 1), LEADING)

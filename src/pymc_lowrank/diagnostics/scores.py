@@ -1,0 +1,139 @@
+"""Scores on held-out cells."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from pymc_lowrank._labels import UnknownLabelError
+from pymc_lowrank.diagnostics.source import as_posterior
+from pymc_lowrank.inference.extra import Extra
+from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.inference.predictive import Predictive
+from pymc_lowrank.inference.trace import ALL
+from pymc_lowrank.observations import Observations
+
+_COLUMNS = ["mean", "log_density", "crps", "below", "cdf"]
+
+
+def _crps(draws: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Estimate E|X - x| - E|X - X'| / 2 without bias, from draws of X as cells x draws."""
+    errors, size = np.sort(draws - x[:, None]), draws.shape[1]
+    pairs = np.vecdot(errors, 2.0 * np.arange(size) + 1 - size) / max(size * (size - 1), 1)
+    return np.abs(errors).mean(axis=1) - pairs
+
+
+def _locate(posterior: Posterior, test: Observations) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return posterior.observations.locate(test.row_labels[test.rows], test.col_labels[test.cols])
+    except UnknownLabelError as error:
+        raise UnknownLabelError(
+            f"{error} To score rows or columns that have no training data, read all the data as "
+            "one Observations and divide it with split() or subset()."
+        ) from None
+
+
+def _cell_scores(
+    posterior: Posterior, test: Observations, rng: np.random.Generator, extra: Extra
+) -> pd.DataFrame:
+    rows, cols = _locate(posterior, test)
+    has_atoms = posterior.is_discrete or "censored" in posterior.traits
+    seed = int(rng.integers(1 << 62))
+
+    def piece(at: Predictive, cells: np.ndarray) -> np.ndarray:
+        x, recorded = test.values[cells], posterior.censor(at, cols[cells])
+        mean = at.average().clip(*posterior.limits(cols[cells]))
+        density = logsumexp(recorded.logpdf(x), axis=1) - np.log(posterior.samples)
+        # A generator for each piece keeps the result the same on any number of threads.
+        crps = _crps(recorded.sample(np.random.default_rng([seed, cells[0]])), x)
+        cdf = recorded.cdf(x).mean(axis=1)
+        below = recorded.below(x).mean(axis=1) if has_atoms else cdf
+        return np.column_stack([mean, density, crps, below, cdf])
+
+    return pd.DataFrame(posterior.map(piece, rows, cols, ALL, extra), columns=_COLUMNS)
+
+
+def _coverage(below: np.ndarray, cdf: np.ndarray, prob: float) -> float:
+    """Return the share of PIT values in the central interval, averaged over their jitter."""
+    low, high = (1 - prob) / 2, (1 + prob) / 2
+    inside = ((low <= cdf) & (cdf <= high)).astype(np.float64)
+    overlap = cdf.clip(low, high) - below.clip(low, high)
+    return np.divide(overlap, cdf - below, inside, where=cdf > below).mean()
+
+
+def _span(value_range: Any, values: np.ndarray) -> float:
+    if value_range is None:
+        return float(np.ptp(values)) or np.nan
+    ends = np.asarray(value_range, np.float64)
+    span = ends[1] - ends[0] if ends.shape == (2,) else ends
+    if span.ndim or not 0 < span < np.inf:
+        raise ValueError(f"value_range must be (lowest, highest) or a width, not {value_range!r}.")
+    return float(span)
+
+
+def score_cells(fit: Any, test: Any, *, random_seed: Any = 0, extra: Extra = None) -> pd.DataFrame:
+    """Score each held-out value. The arguments are those of `score`.
+
+    Returns
+    -------
+    DataFrame
+        Columns row, col, value, mean, log_density, crps and pit. The PIT is the predicted
+        probability of a lower value, and is uniform if the fit is calibrated. For a class or a
+        censored value it is drawn uniformly across the jump in the CDF.
+    """
+    test, rng = Observations.coerce(test), np.random.default_rng(random_seed)
+    table = _cell_scores(as_posterior(fit), test, rng, extra)
+    below, cdf = table.pop("below"), table.pop("cdf")
+    table["pit"] = below + (cdf - below) * rng.random(len(test))
+    return test.to_frame().join(table)
+
+
+def score(
+    fit: Any,
+    test: Any,
+    *,
+    prob: float = 0.9,
+    value_range: float | tuple[float, float] | None = None,
+    random_seed: Any = 0,
+    extra: Extra = None,
+) -> pd.Series:
+    """Score predictions on held-out values, in the data's units.
+
+    Parameters
+    ----------
+    fit : Fit, DataTree or fitted baseline
+        A baseline has no predictive distribution, and gets NaN for the last three scores.
+    test : Observations, or anything that `Observations.from_matrix` takes
+        It is matched to the fit by label.
+    prob : float
+        The probability of the central intervals whose coverage is wanted.
+    value_range : (lowest, highest) or float, optional
+        NMAE is the MAE divided by this range, by default that of the test values.
+    random_seed : int or Generator, optional
+        The CRPS is estimated from one simulated value for each posterior draw.
+    extra : number, array or function, optional
+        Hand-written terms; see `Fit.predict`.
+
+    Returns
+    -------
+    Series
+        rmse, mae and nmae of the predicted mean, then the mean log_density (higher is better),
+        crps (lower is better) and coverage. A class that straddles an end of the interval counts
+        in part, so that coverage is `prob` for any calibrated fit.
+    """
+    if not 0 < prob < 1:
+        raise ValueError(f"prob must lie between 0 and 1, such as 0.9, not {prob}.")
+    test = Observations.coerce(test)
+    span = _span(value_range, test.values)
+    if hasattr(fit, "predict") and not hasattr(fit, "posterior"):
+        mean = fit.predict(test.row_labels[test.rows], test.col_labels[test.cols])
+        density = crps = coverage = np.nan
+    else:
+        table = _cell_scores(as_posterior(fit), test, np.random.default_rng(random_seed), extra)
+        mean, densities, crpss, below, cdf = table.to_numpy().T
+        density, crps, coverage = densities.mean(), crpss.mean(), _coverage(below, cdf, prob)
+    errors = np.abs(mean - test.values)
+    scores = {"rmse": np.sqrt(np.mean(errors**2)), "mae": errors.mean()}
+    scores |= {"nmae": errors.mean() / span, "log_density": density, "crps": crps}
+    return pd.Series(scores | {"coverage": coverage}, name="score")

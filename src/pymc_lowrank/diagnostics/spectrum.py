@@ -1,0 +1,173 @@
+"""The singular values and vectors of each draw, from its factors' small Gram matrices."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from pymc_lowrank._threads import run_chunks
+from pymc_lowrank.diagnostics.source import as_posterior, by_draw, latent_unit, some_cells
+from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.inference.trace import ALL
+
+# A component weaker than sd * (mn)^(1/4) cannot be told from noise, and the posterior lets spare
+# components wander up to about there. This is the room left above it.
+MARGIN = 1.5
+_INFORMATION_CELLS = 1000
+DIMS = "row", "col"
+
+
+def over_draws(
+    posterior: Posterior,
+    function: Callable[[np.ndarray, np.ndarray, int], Any],
+    draws: slice = ALL,
+) -> list[Any]:
+    """Gather ``function(left factors, right factors, sample number)``, in bounded memory."""
+    blocks = posterior.blocks(draws)
+    results: list[list[Any]] = [[] for _ in blocks]
+
+    def work(i: int) -> None:
+        numbers = range(posterior.samples)[blocks[i]]
+        results[i] += map(function, *posterior.factors(blocks[i]), numbers)
+
+    # These matrices are too thin for BLAS threads to pay.
+    with threadpool_limits(1, "blas"):
+        run_chunks(work, len(blocks))
+    return [result for block in results for result in block]
+
+
+def is_centred(posterior: Posterior) -> tuple[bool, bool]:
+    """Say whether offsets can take over the mean of the row factors, and of the column factors."""
+    return "col_offset" in posterior, "row_offset" in posterior
+
+
+def centred(factors: np.ndarray, centre: bool, weights: np.ndarray | None = None) -> np.ndarray:
+    """Copy one side's factors in double precision, centred and weighted if so asked."""
+    side = factors.astype(np.float64)
+    if centre:
+        share = np.ones(len(side)) if weights is None else weights
+        side -= share @ side / share.sum()
+    if weights is not None:
+        side *= np.sqrt(weights)[:, None]
+    return side
+
+
+def _root(side: np.ndarray) -> np.ndarray:
+    """Return a small R with ``R.T @ R == side.T @ side``, even if that is singular."""
+    gram = side.T @ side
+    if not np.isfinite(gram).all():
+        raise ValueError("The trace holds factors that are not finite.")
+    # Live and dead components differ by many orders of magnitude, so factor the cosines.
+    norms = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
+    cosines = gram / norms / norms[:, None]
+    cosines.flat[:: len(gram) + 1] += 1e-15 * len(gram)
+    try:
+        return np.linalg.cholesky(cosines, upper=True) * norms
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(cosines)
+        return np.sqrt(values.clip(0))[:, None] * vectors.T * norms
+
+
+def product_values(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return the singular values of ``left @ right.T``, largest first."""
+    return np.linalg.svd(_root(left) @ _root(right).T, compute_uv=False)
+
+
+def balanced(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Refactor ``left @ right.T`` as its singular vectors, each times the root of its value."""
+    left_root, right_root = _root(left), _root(right)
+    p, values, q = np.linalg.svd(left_root @ right_root.T)
+    live = values > 1e-12 * values[0]
+    shrink = np.divide(1, np.sqrt(values), np.zeros_like(values), where=live)
+    return left @ (right_root.T @ q.T * shrink), right @ (left_root.T @ p * shrink)
+
+
+def _counts(posterior: Posterior) -> list[np.ndarray]:
+    data = posterior.observations
+    sides = zip((data.rows, data.cols), posterior.shape, strict=True)
+    return [np.bincount(positions, minlength=size) for positions, size in sides]
+
+
+def _precision(posterior: Posterior, dim: str, draws: slice) -> np.ndarray:
+    """Return each row's or column's own noise precision, as samples x rows."""
+    if f"{dim}_noise" in posterior:
+        return posterior.values(f"{dim}_noise", draws).astype(np.float64)
+    return np.ones((1, posterior.shape[DIMS.index(dim)]))
+
+
+def _typical(precision: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.exp(np.log(precision) @ counts / counts.sum())
+
+
+def typical_noise(posterior: Posterior, draws: slice = ALL) -> np.ndarray:
+    """Return the geometric mean of the noise scale over the observed cells: sigma, if shared."""
+    sigma = posterior.values("sigma", draws).astype(np.float64)
+    for dim, counts in zip(DIMS, _counts(posterior), strict=True):
+        sigma /= np.sqrt(_typical(_precision(posterior, dim, draws), counts))
+    return sigma
+
+
+def spectra(posterior: Posterior, draws: slice = ALL, weighted: bool = False) -> np.ndarray:
+    """Return the singular values on the working scale, as samples x components."""
+    centre = is_centred(posterior)
+    counts = _counts(posterior) if weighted else []
+
+    def weights(side: int, sample: int) -> np.ndarray | None:
+        if not weighted:
+            return None
+        own = _precision(posterior, DIMS[side], slice(sample, sample + 1))[0]
+        seen = counts[side]
+        return seen / seen[seen > 0].mean() * own / _typical(own, seen)
+
+    def values(left: np.ndarray, right: np.ndarray, sample: int) -> np.ndarray:
+        return product_values(
+            centred(left, centre[0], weights(0, sample)),
+            centred(right, centre[1], weights(1, sample)),
+        )
+
+    return np.array(over_draws(posterior, values, draws))
+
+
+def _information(posterior: Posterior, draws: slice) -> np.ndarray | float:
+    """Estimate the Fisher information on z in one observation, relative to normal noise."""
+    plain = not any(name in posterior for name in ("nu", "link", "cutpoints"))
+    if plain and "censored" not in posterior.traits:
+        return 1.0
+    at = posterior.at_observed(some_cells(posterior, _INFORMATION_CELLS), draws, extra=0)
+    x, step = at.sample(np.random.default_rng(0)), 1e-3
+    above, below = (replace(at, z=at.z + sign * step * at.sd).logpdf(x) for sign in (1, -1))
+    return np.mean(((above - below) / (2 * step)) ** 2, axis=0).clip(1e-12)
+
+
+def thresholds(posterior: Posterior, draws: slice = ALL) -> np.ndarray:
+    """Return each sample's least weighted singular value that is not noise."""
+    area = np.prod([float(np.count_nonzero(counts)) for counts in _counts(posterior)])
+    noise = typical_noise(posterior, draws) / np.sqrt(_information(posterior, draws))
+    return MARGIN * noise * area**0.25 / np.sqrt(len(posterior.observations) / area)
+
+
+def singular_values(fit: Any, *, weighted: bool = False) -> xr.DataArray:
+    """Compute each draw's singular values, never forming the matrix.
+
+    They are those of the low-rank part, less the row and column means that offsets can explain.
+    They are in the data's units unless the columns were scaled apart or there is a link.
+
+    Parameters
+    ----------
+    fit : Fit or DataTree
+    weighted : bool
+        Weight each row and column by its number of observations and its noise precision, as `rank`
+        does. This changes nothing if all are alike.
+
+    Returns
+    -------
+    DataArray
+        With dims chain, draw and component. ``az.eti`` or ``az.hdi`` of it gives intervals.
+    """
+    posterior = as_posterior(fit)
+    values = spectra(posterior, weighted=weighted) * latent_unit(posterior)
+    components = np.arange(1, posterior.truncation + 1)
+    return by_draw(posterior, values, component=components).rename("singular_value")
