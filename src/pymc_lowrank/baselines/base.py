@@ -1,12 +1,10 @@
-"""What all baselines share: scaling, tuning, the iteration loop and prediction."""
+"""What all baselines share: scaling, tuning and prediction."""
 
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from pymc_lowrank import _memory
 from pymc_lowrank._warnings import ConvergenceWarning
-from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd, root_mean_square
+from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd
+from pymc_lowrank.baselines.iteration import Iterate, Stopping, Watch, follow
+from pymc_lowrank.baselines.options import check_choice, check_number
 from pymc_lowrank.baselines.search import Search, Settings, Solution
 from pymc_lowrank.observations import Observations
 from pymc_lowrank.scaling import Standardize, column_scaling
@@ -24,34 +24,6 @@ if TYPE_CHECKING:
 
 # Fits that only score a setting, or lead to another fit, may stop this much sooner.
 LOOSER = 10
-
-
-class DivergenceError(ArithmeticError):
-    """An iteration moved away from any solution."""
-
-
-class Iterate(NamedTuple):
-    """The state after one iteration. `squares` is the sum of squared training residuals."""
-
-    estimate: Estimate
-    objective: float
-    squares: float
-
-
-def check_number(name: str, value: Any, *, whole: bool = False, zero: bool = False) -> None:
-    """Refuse an option that is neither None nor a finite, positive number (or zero, if allowed)."""
-    if value is None:
-        return
-    numeric = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-    if not (numeric and np.isfinite(value) and (value > 0 or (zero and value == 0))):
-        kind = f"{'non-negative' if zero else 'positive'} {'integer' if whole else 'number'}"
-        raise ValueError(f"{name} must be a {kind}, not {value!r}.")
-
-
-def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    """Refuse an option that is not among the choices."""
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -96,8 +68,6 @@ class Baseline(ABC):
     random_seed: Any = None
 
     _rank_option: ClassVar[str] = "max_rank"
-    # The objective must have settled over this many iterations.
-    _window: ClassVar[int] = 3
 
     def __post_init__(self) -> None:
         check_number("tol", self.tol, zero=True)
@@ -136,7 +106,7 @@ class Baseline(ABC):
         loc, scale = column_scaling(observations, self.standardize)
         values = (observations.values - loc[observations.cols]) / scale[observations.cols]
         cells = Cells(observations.rows, observations.cols, values, observations.shape)
-        watch = None if monitor is None else _Watch.of(monitor, observations, loc, scale)
+        watch = None if monitor is None else Watch.of(monitor, observations, loc, scale)
         rng = np.random.default_rng(self.random_seed)
         # The kernels use the cores already, and these matrices are too thin for BLAS threads.
         with threadpool_limits(1, "blas"):
@@ -243,7 +213,7 @@ class Baseline(ABC):
         settings = dict(search.best.settings)
         if top is not None:
             # The penalty has to hold back the noise, whose spectral norm grows like this.
-            settings["penalty"] *= (len(cells) / len(train)) ** 0.5
+            settings["penalty"] = search.best_penalty * (len(cells) / len(train)) ** 0.5
         return settings, search.best, search.table
 
     def _explore(
@@ -260,6 +230,9 @@ class Baseline(ABC):
         """Return a warm start for settings that the user gave, if the method needs one."""
         return None
 
+    def _stopping(self, cells: Cells, tol: float) -> Stopping:
+        return Stopping(tol, 3, self.max_iter)
+
     def _solve(
         self,
         cells: Cells,
@@ -267,49 +240,10 @@ class Baseline(ABC):
         start: Solution | None,
         rng: np.random.Generator,
         tol: float,
-        watch: "_Watch | None" = None,
+        watch: Watch | None = None,
     ) -> Solution:
         estimate = Estimate.zero(cells.shape) if start is None else start.estimate
-        history = [] if start is None else list(start.history)
-        # Noiseless data has an objective near zero, where a relative change means little.
-        floor = 1e-3 * float(cells.values @ cells.values)
-        objectives: list[float] = []
         iterates = self._iterates(cells, settings, estimate, rng)
-        for estimate, objective, squares in islice(iterates, self.max_iter):
-            objectives.append(objective)
-            if not objective <= 10 * max(objectives[0], 1e3 * floor) or _exploded(estimate, floor):
-                raise DivergenceError(
-                    f"{type(self).__name__} diverged at iteration {len(objectives)}. "
-                    "Use a smaller step, or leave it to be chosen."
-                )
-            line = {"rank": len(estimate.d), "objective": objective}
-            line["train_rmse"] = (squares / len(cells)) ** 0.5
-            history.append(line if watch is None else line | {"monitor_rmse": watch.rmse(estimate)})
-            recent = objectives[-self._window - 1 :]
-            limit = tol * self._window * (objective + floor)
-            if len(recent) > self._window and np.ptp(recent) <= limit:
-                return Solution(estimate, settings, history, converged=True)
-        return Solution(estimate, settings, history, converged=len(objectives) < self.max_iter)
-
-
-def _exploded(estimate: Estimate, floor: float) -> bool:
-    # A bounded link keeps the objective finite however far the factors run.
-    return not estimate.d @ estimate.d <= 1e15 * floor * len(estimate.u) * len(estimate.v)
-
-
-class _Watch(NamedTuple):
-    """Cells whose error is followed in the data's units."""
-
-    rows: np.ndarray
-    cols: np.ndarray
-    centred: np.ndarray
-    scale: np.ndarray
-
-    @classmethod
-    def of(cls, monitor: Any, train: Observations, loc: np.ndarray, scale: np.ndarray) -> Self:
-        cells = Observations.coerce(monitor)
-        rows, cols = train.locate(cells.row_labels[cells.rows], cells.col_labels[cells.cols])
-        return cls(rows, cols, cells.values - loc[cols], scale[cols])
-
-    def rmse(self, estimate: Estimate) -> float:
-        return root_mean_square(self.scale * estimate.at(self.rows, self.cols) - self.centred)
+        estimate, history, converged = follow(iterates, cells, self._stopping(cells, tol), watch)
+        earlier = [] if start is None else start.history
+        return Solution(estimate, settings, earlier + history, converged)

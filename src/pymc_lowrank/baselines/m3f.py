@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
 
 import numpy as np
 from numba import njit
 
-from pymc_lowrank.baselines.base import Baseline, Iterate, check_number
+from pymc_lowrank.baselines.base import Baseline
 from pymc_lowrank.baselines.estimate import Cells, Estimate
-from pymc_lowrank.baselines.proximal import ProximalDescent
+from pymc_lowrank.baselines.iteration import Iterate, Stopping
+from pymc_lowrank.baselines.options import check_number
+from pymc_lowrank.baselines.proximal import MOMENTUM_WINDOW, ProximalDescent
 from pymc_lowrank.baselines.search import Settings
 
 # Holds each row's thresholds near the shared ones, which is all that a row with no data has.
@@ -97,8 +98,6 @@ class M3F(Baseline):
     max_levels: int = 12
     tol: float = 1e-4
 
-    _window: ClassVar[int] = 5
-
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("penalty", self.penalty)
@@ -106,6 +105,9 @@ class M3F(Baseline):
 
     def _given(self, cells: Cells) -> Settings:
         return {"max_rank": self.max_rank, "penalty": self.penalty}
+
+    def _stopping(self, cells: Cells, tol: float) -> Stopping:
+        return Stopping(tol, MOMENTUM_WINDOW, self.max_iter)
 
     def _first_thresholds(self, cells: Cells) -> Thresholds:
         levels = np.unique(cells.values)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_lowrank.baselines.base import Baseline, Iterate, check_choice, check_number
+from pymc_lowrank.baselines.base import Baseline
 from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd
+from pymc_lowrank.baselines.iteration import Iterate, Stopping
 from pymc_lowrank.baselines.link import Link
-from pymc_lowrank.baselines.proximal import ProximalDescent
+from pymc_lowrank.baselines.options import check_choice, check_number
+from pymc_lowrank.baselines.proximal import MOMENTUM_WINDOW, ProximalDescent
 from pymc_lowrank.baselines.search import Settings
 
 if TYPE_CHECKING:
@@ -54,10 +56,8 @@ class MMC(Baseline):
     penalty: float | None = None
     lipschitz: float = 1.0
     step: float | None = None
-    tol: float = 1e-4
 
     _rank_option: ClassVar[str] = "rank"
-    _window: ClassVar[int] = 5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,6 +89,11 @@ class MMC(Baseline):
     def _given(self, cells: Cells) -> Settings:
         return {"rank": self.rank, "penalty": 0.0 if self.method == "one-step" else self.penalty}
 
+    def _stopping(self, cells: Cells, tol: float) -> Stopping:
+        # A short step changes the objective little, however far the solution is.
+        pace = 1.0 if self.step is None else min(self.step * self.lipschitz * cells.density, 1.0)
+        return Stopping(tol * pace, MOMENTUM_WINDOW, self.max_iter)
+
     def _iterates(
         self, cells: Cells, settings: Settings, start: Estimate, rng: np.random.Generator
     ) -> Iterator[Iterate]:
@@ -99,7 +104,7 @@ class MMC(Baseline):
             z = estimate.latent(cells.rows, cells.cols)
             link = Link.exact(z, cells.values, self.lipschitz)
             squares = float(np.square(cells.values - link(z)).sum())
-            yield Iterate(replace(estimate, link=link), squares / 2, squares)
+            yield Iterate(replace(estimate, link=link), squares / 2, squares, final=True)
             return
 
         ridge = self._offset_ridge(penalty)

@@ -11,6 +11,8 @@ from pymc_lowrank.baselines.estimate import Cells, Estimate, refine_svd, sparse_
 SPARE = 8
 # Subspace iterations after random vectors have joined those; otherwise one is enough.
 FRESH_ITERATIONS = 3
+# Momentum makes the objective ripple, so it has to be still for this many steps.
+MOMENTUM_WINDOW = 5
 
 
 class ProximalDescent:

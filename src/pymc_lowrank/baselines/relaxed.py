@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_lowrank.baselines.base import Iterate, check_number
 from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd
+from pymc_lowrank.baselines.iteration import Iterate
+from pymc_lowrank.baselines.options import check_number
 from pymc_lowrank.baselines.search import Settings
 from pymc_lowrank.baselines.spectral import PenalisedSquares
 

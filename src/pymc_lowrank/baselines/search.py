@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import log, nan
 from typing import Any
 
 import pandas as pd
@@ -66,6 +67,20 @@ class Search:
         """The best solution so far."""
         assert self._best is not None
         return self._best.solution
+
+    @property
+    def best_penalty(self) -> float:
+        """The best solution's penalty, refined by a parabola through it and its neighbours."""
+        best = self.best.settings
+        errors = {
+            round(log(trial["penalty"] / best["penalty"], PENALTY_RATIO), 3): trial["rmse"]
+            for trial in self._log
+            if all(trial[name] == best[name] for name in best if name != "penalty")
+        }
+        larger, here, smaller = (errors.get(place, nan) for place in (-1, 0, 1))
+        if not (bend := larger - 2 * here + smaller) > 0:
+            return best["penalty"]
+        return best["penalty"] * PENALTY_RATIO ** min(max((larger - smaller) / (2 * bend), -1), 1)
 
     @property
     def table(self) -> pd.DataFrame:

@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from pymc_lowrank.baselines.base import LOOSER, Baseline, Iterate, check_choice, check_number
+from pymc_lowrank.baselines.base import LOOSER, Baseline
 from pymc_lowrank.baselines.estimate import Cells, Estimate
+from pymc_lowrank.baselines.iteration import Iterate
+from pymc_lowrank.baselines.options import check_choice, check_number
 from pymc_lowrank.baselines.proximal import ProximalDescent
 from pymc_lowrank.baselines.search import Search, Settings, Solution
 from pymc_lowrank.observations import Observations
