@@ -109,7 +109,12 @@ def loo(
     efficiency = 1.0 if posterior.chains == 1 else ess.mean() / posterior.samples
 
     def smooth(values: np.ndarray, _: np.ndarray) -> np.ndarray:
-        return np.column_stack(array_stats.loo(values[:, None], reff=efficiency))
+        # ArviZ refuses a cell that every draw finds certain, such as one far past a limit.
+        found, varies = np.zeros((len(values), 3)), np.ptp(values, axis=1) > 1e-9
+        found[:, 0] = values[:, 0]
+        if varies.any():
+            found[varies] = np.column_stack(array_stats.loo(values[varies, None], r_eff=efficiency))
+        return found
 
     # One thread: the smoothing is a Python loop over cells.
     elpd, k, p = map_log_likelihood(posterior, smooth, cells, extra, threads=1).T

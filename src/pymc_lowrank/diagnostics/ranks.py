@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from pymc_lowrank.diagnostics.source import as_posterior, thinned
+from pymc_lowrank.diagnostics.source import as_posterior, check_count, thinned
 from pymc_lowrank.diagnostics.spectrum import is_centred, spectra, thresholds
 from pymc_lowrank.inference.posterior import Posterior
 
@@ -87,3 +87,12 @@ def rank(fit: Any, *, rule: Literal["threshold", "ratio"] = "threshold") -> Rank
     fills = bool(inferred and _NEARLY_FULL * truncation < estimate and truncation < room)
     probabilities = pd.Series(shares, name="probability").rename_axis("rank")
     return Rank(estimate, probabilities, truncation, inferred, fills)
+
+
+def live_components(posterior: Posterior, components: int | None) -> int:
+    """Check a number of components, which is the inferred rank by default."""
+    if components is not None:
+        return check_count("components", components, posterior.truncation)
+    if not (estimate := rank(posterior).estimate):
+        raise ValueError("The inferred rank is 0, so no component is live. Pass `components`.")
+    return estimate
