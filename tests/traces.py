@@ -56,7 +56,9 @@ def fake_trace(
     elif likelihood in ("binary", "ordinal"):
         levels = np.array([0.0, 1.0] if likelihood == "binary" else [1.0, 2.0, 4.0, 5.0])
         x = rng.integers(len(levels), size=len(data))
-        data = type(data)(data.rows, data.cols, levels[x], data.row_labels, data.col_labels)
+        data = type(data)(
+            data.rows, data.cols, levels[x], data.row_labels, data.col_labels, data.layout
+        )
         del by_draw["sigma"]
         fixed |= {"sigma": ((), 1.0), "levels": ("level", levels)}
         fixed |= {"loc": ("col", np.zeros(n)), "scale": ("col", np.ones(n))}

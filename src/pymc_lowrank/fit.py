@@ -166,11 +166,33 @@ class Fit(Predictor):
 
         storage.save(path, self.idata, self.observations, self.options)
 
-    def extend(self, draws: int | None = None, **kwargs: Any) -> "Fit":
-        """Return a new fit with more draws. See `pymc_lowrank.runs.extend`."""
-        from pymc_lowrank import runs
+    def extend(
+        self,
+        draws: int | None = None,
+        *,
+        model: Any = None,
+        cores: int | None = None,
+        progressbar: bool = True,
+        checkpoint: str | PathLike[str] | None = None,
+        checkpoint_every: float = 300.0,
+        scratch: str | PathLike[str] | None = None,
+        **unsaved: Any,
+    ) -> "Fit":
+        """Return a new fit with more draws: the ones that a longer run would have made.
 
-        idata, model = runs.extend(
-            self.idata, self.observations, self.model, self.options, draws, **kwargs
-        )
-        return Fit(idata, self.observations, model, self.options)
+        Parameters
+        ----------
+        draws : int, optional
+            How many to add to each chain. By default, those that an interrupted run had left to
+            make, or else as many as there are.
+        model : pymc.Model or function, optional
+            For a loaded fit of your own model, that model.
+        cores, progressbar, checkpoint, checkpoint_every, scratch
+            See `complete`. The checkpoint is overwritten; `load` it and extend again to go on.
+        **unsaved
+            For a loaded fit, the options that were code, such as `priors`.
+        """
+        from pymc_lowrank import completion, runs
+
+        resources = runs.Resources(cores, checkpoint, checkpoint_every, scratch)
+        return completion.extend(self, draws, model, unsaved, resources, progressbar)

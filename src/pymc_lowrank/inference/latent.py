@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numba import njit
-from scipy.linalg import get_blas_funcs
 
 from pymc_lowrank._threads import run_chunks
 from pymc_lowrank.inference.trace import ALL, Trace
@@ -86,22 +85,3 @@ class LatentCells:
         for table, places in self._scales:
             sd = sd * table.take(places[cells], axis=0)
         return sd
-
-
-def mean_rows(trace: Trace, rows: Any) -> np.ndarray:
-    """Average whole rows of z over all samples, by a few large matrix products."""
-    gemm = get_blas_funcs("gemm", dtype=trace.factor_dtype)
-    shape = np.arange(trace.shape[0])[rows].size, trace.shape[1]
-    total = np.zeros(shape, trace.factor_dtype)
-    offsets = {"row": np.zeros(shape[0]), "col": np.zeros(shape[1])}
-    for block in trace.blocks():
-        # Side by side, the samples' components act as one wide factorisation.
-        left, right = (np.concatenate(side, axis=1) for side in trace.factors(block, rows))
-        total = gemm(1, right.T, left.T, 1, total.T, trans_a=True, overwrite_c=True).T
-        for dim, positions in ("row", rows), ("col", ALL):
-            if f"{dim}_offset" in trace:
-                offsets[dim] += trace.values(f"{dim}_offset", block, positions).sum(0, np.float64)
-    mean = total + offsets["col"]
-    mean += offsets["row"][:, None]
-    mean /= trace.samples
-    return mean

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from pymc_lowrank import _memory
 from pymc_lowrank.inference.extra import Extra
-from pymc_lowrank.inference.latent import mean_rows
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.predictive import Predictive
+from pymc_lowrank.inference.row_means import row_means
 from pymc_lowrank.inference.trace import ALL
 
 # Cells in one block of rows. Matrix products like large blocks; cell by cell, small ones will do.
@@ -38,15 +38,11 @@ def scores(
     """Yield the posterior mean, or a quantile, of whole rows, a block of `rows` at a time."""
     _check_extra(extra)
     width = posterior.shape[1]
-    linear = not (posterior.is_discrete or "link" in posterior)
-    if quantile is None and linear and extra is None and "extra_terms" not in posterior.traits:
+    if quantile is None and extra is None and "extra_terms" not in posterior.traits:
         for block in _blocks(len(rows), width, _PRODUCT_BLOCK):
             picked = rows[block]
             run = slice(picked[0], picked[-1] + 1) if (np.diff(picked) == 1).all() else picked
-            mean = mean_rows(posterior, run)
-            mean *= posterior.constant("scale")
-            mean += posterior.constant("loc")
-            yield block, mean
+            yield block, row_means(posterior, run)
         return
 
     def score(cells: Predictive, _: np.ndarray) -> np.ndarray:
@@ -77,7 +73,7 @@ def imputations(
     posterior: Posterior, count: int, rng: np.random.Generator, extra: Extra
 ) -> list[Any]:
     """Fill the missing cells `count` times, each from one posterior draw plus noise."""
-    if not 1 <= count <= posterior.samples:
+    if not isinstance(count, int | np.integer) or not 1 <= count <= posterior.samples:
         raise ValueError(
             f"Ask for 1 to {posterior.samples} imputations, the number of draws, not {count}."
         )

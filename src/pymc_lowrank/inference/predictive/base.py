@@ -64,8 +64,10 @@ class Predictive(ABC):
         ordered = np.sort(means, axis=1)
         # Draw k of n splits the distribution at k / (n + 1) on average, so intervals keep their
         # coverage with few draws.
-        limits = np.quantile(ordered, quantiles, axis=1, method="weibull", overwrite_input=True)
-        return np.column_stack([means.mean(axis=1), means.std(axis=1), *limits])
+        count = means.shape[1]
+        share, place = np.modf(np.clip(np.multiply(quantiles, count + 1) - 1, 0, count - 1))
+        low, high = (ordered.take(place.astype(int) + k, axis=1, mode="clip") for k in (0, 1))
+        return np.column_stack([means.mean(axis=1), means.std(axis=1), low + share * (high - low)])
 
 
 def by_cell(x: ArrayLike) -> np.ndarray:
