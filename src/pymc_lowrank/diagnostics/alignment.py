@@ -30,29 +30,41 @@ def _varimax(loadings: np.ndarray) -> np.ndarray:
     return rotation
 
 
-def _turned(
-    posterior: Posterior, left: np.ndarray, right: np.ndarray, reference: np.ndarray | None
-) -> np.ndarray:
-    """Stack a draw's balanced factors, and rotate them as near to the reference as they go."""
-    stacked = np.vstack(balanced(*map(centred, (left, right), is_centred(posterior))))
-    if reference is None:
-        return stacked
+def _stacked(posterior: Posterior, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Put a draw's balanced row factors on top of its column factors."""
+    return np.vstack(balanced(*map(centred, (left, right), is_centred(posterior))))
+
+
+def _towards(stacked: np.ndarray, reference: np.ndarray) -> np.ndarray:
     # All components take part, since the last live one may swap with the first dead one.
     return stacked @ _nearest_orthogonal(stacked.T @ reference)
 
 
 def _reference(posterior: Posterior, components: int) -> np.ndarray:
-    """Find the mean that some draws have once aligned to it, on its principal axes."""
-    first = (side[0] for side in posterior.factors(slice(0, 1)))
-    reference = _turned(posterior, next(first), next(first), None)[:, :components]
+    """Find the mean that some draws have once they are aligned to it."""
+    left, right = posterior.factors(slice(0, 1))
+    reference = _stacked(posterior, left[0], right[0])[:, :components]
+
+    def turned(left: np.ndarray, right: np.ndarray, _: int) -> np.ndarray:
+        return _towards(_stacked(posterior, left, right), reference)
+
     for _ in range(_ROUNDS):
-        turned = over_draws(
-            posterior,
-            lambda left, right, _, target=reference: _turned(posterior, left, right, target),  # type: ignore[misc]
-            thinned(posterior, _REFERENCE_DRAWS),
-        )
-        reference = np.vstack(balanced(*np.split(np.mean(turned, axis=0), posterior.shape[:1])))
+        reference = np.mean(over_draws(posterior, turned, thinned(posterior, _REFERENCE_DRAWS)), 0)
     return reference
+
+
+def _orientation(rows: np.ndarray, cols: np.ndarray, varimax: bool) -> tuple[np.ndarray, ...]:
+    """Return the matrices that make scores of these mean row factors, and loadings of the others."""
+    stacked = np.vstack([rows, cols])
+    principal = _nearest_orthogonal(stacked.T @ np.vstack(balanced(rows, cols)))
+    size = np.sqrt(np.mean((rows @ principal) ** 2, axis=0))
+    size[size == 0] = 1
+    loadings = cols @ principal * size
+    turn = _varimax(loadings) if varimax else np.eye(len(size))
+    turn = turn[:, np.argsort(-np.linalg.norm(loadings @ turn, axis=0), kind="stable")]
+    loadings = loadings @ turn
+    turn *= np.where(loadings.max(axis=0) < -loadings.min(axis=0), -1, 1)
+    return principal / size @ turn, principal * size @ turn
 
 
 def aligned_factors(
@@ -90,22 +102,17 @@ def aligned_factors(
         f"{posterior.samples:,} draws of {components} aligned components",
         "Ask for fewer components, or thin the draws.",
     )
-    reference = _reference(posterior, components)
-    size = np.sqrt(np.mean(reference[:m] ** 2, axis=0))
-    size[size == 0] = 1
-    loadings = reference[m:] * size
-    turn = _varimax(loadings) if rotation == "varimax" else np.eye(components)
-    turn = turn[:, np.argsort(-np.linalg.norm(loadings @ turn, axis=0), kind="stable")]
-    loadings = loadings @ turn
-    turn *= np.where(loadings.max(axis=0) < -loadings.min(axis=0), -1, 1)
-    for_scores, for_loadings = turn / size[:, None], turn * size[:, None] * latent_unit(posterior)
-    out = np.empty(shape, dtype)
+    reference, out = _reference(posterior, components), np.empty(shape, dtype)
 
     def store(left: np.ndarray, right: np.ndarray, sample: int) -> None:
-        turned = _turned(posterior, left, right, reference)
-        out[sample, :m], out[sample, m:] = turned[:m] @ for_scores, turned[m:] @ for_loadings
+        out[sample] = _towards(_stacked(posterior, left, right), reference)
 
     over_draws(posterior, store)
+    mean = out.mean(axis=0, dtype=np.float64)
+    for_scores, for_loadings = _orientation(mean[:m], mean[m:], rotation == "varimax")
+    for_loadings = for_loadings * latent_unit(posterior)
+    for draw in out:
+        draw[:m], draw[m:] = draw[:m] @ for_scores, draw[m:] @ for_loadings
     numbers = np.arange(1, components + 1)
     factors = {
         "score": by_draw(posterior, out[:, :m], row=labels(posterior, "row"), component=numbers),

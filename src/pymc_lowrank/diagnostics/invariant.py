@@ -27,7 +27,7 @@ MCEM_STATS = "mcem_sigma", "mcem_a", "mcem_b"
 
 def frozen_by_mcem(posterior: Posterior) -> list[str]:
     """Name the variables that Monte Carlo EM fixed, in each chain at a value of its own."""
-    stats = posterior.idata.children.get("sample_stats", {})
+    stats: Any = posterior.idata.children.get("sample_stats", {})
     ran = (name for name in MCEM_STATS if name in stats and stats[name].notnull().any())
     return [name.removeprefix("mcem_") for name in ran]
 

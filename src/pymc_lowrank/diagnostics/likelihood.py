@@ -113,7 +113,10 @@ def loo(
         found, varies = np.zeros((len(values), 3)), np.ptp(values, axis=1) > 1e-9
         found[:, 0] = values[:, 0]
         if varies.any():
-            found[varies] = np.column_stack(array_stats.loo(values[varies, None], r_eff=efficiency))
+            with np.errstate(all="ignore"):
+                smoothed = array_stats.loo(values[varies, None], r_eff=efficiency)
+            found[varies] = np.column_stack(smoothed)
+        found[np.isnan(found[:, 1]), 1] = np.inf  # a tail too heavy to fit at all
         return found
 
     # One thread: the smoothing is a Python loop over cells.

@@ -113,7 +113,7 @@ def _advice(table: pd.DataFrame, values: np.ndarray, max_rhat: float, min_ess: f
     """Tell a stuck chain from chains that disagree, and both from a run that is too short."""
     _, chains, draws = values.shape
     if draws < _LEAST_DRAWS:
-        return f"{draws} draws a chain are too few to check. Ask for at least a hundred."
+        return f"The draws are too few to check ({draws} a chain). Ask for at least a hundred."
     still = (np.ptp(values, axis=2) == 0).mean(axis=0) > 0.5
     if still.any():
         return (
@@ -147,7 +147,7 @@ def _notes(posterior: Posterior, found: Rank, table: pd.DataFrame) -> list[str]:
         notes.append(f"Monte Carlo EM froze {', '.join(frozen)}, which the verdict leaves out.")
     if "log_likelihood" not in table.index:
         notes.append("Hand-written terms were not checked: pass `extra` or `var_names`.")
-    stats = posterior.idata.children.get("sample_stats", {})
+    stats: Any = posterior.idata.children.get("sample_stats", {})
     if "diverging" in stats and (count := int(stats["diverging"].sum())):
         notes.append(f"NUTS reported {count:,} divergences: raise target_accept.")
     return notes
