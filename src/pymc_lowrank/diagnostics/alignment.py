@@ -54,7 +54,7 @@ def _reference(posterior: Posterior, components: int) -> np.ndarray:
 
 
 def _orientation(rows: np.ndarray, cols: np.ndarray, varimax: bool) -> tuple[np.ndarray, ...]:
-    """Return the matrices that make scores of these mean row factors, and loadings of the others."""
+    """Return the matrices that turn these mean factors into scores and into loadings."""
     stacked = np.vstack([rows, cols])
     principal = _nearest_orthogonal(stacked.T @ np.vstack(balanced(rows, cols)))
     size = np.sqrt(np.mean((rows @ principal) ** 2, axis=0))

@@ -155,6 +155,7 @@ def plot_calibration(
     for ax, values in zip(axes, (pit, np.abs(2 * pit - 1)), strict=True):
         ax.fill_between(grid, *(band - grid), color="0.88", label=f"{prob:.0%} envelope")
         ax.axhline(0, color="0.5", linewidth=0.8)
+        ax.margins(y=0.15)
         ax.plot(grid, ecdf_utils.compute_ecdf(values, grid) - grid, color="C0")
     axes[0].set(xlabel="PIT", ylabel="ECDF − uniform", xlim=(0, 1))
     axes[1].set(xlabel="interval probability", ylabel="coverage − probability", xlim=(0, 1))
