@@ -48,7 +48,7 @@ def to_numbers(column: pd.Series, name_entry: Callable[[int], str]) -> np.ndarra
         if not (isinstance(entry, str) and entry.strip().lower() in ("", "nan")):
             raise ValueError(
                 f"{name_entry(position)} holds {show(entry)}, which is not a number. "
-                "Use NaN for a missing value, and numbers for categories."
+                "Use NaN for a missing value, numbers for categories, and the index for labels."
             )
     return numbers.to_numpy(dtype=np.float64, na_value=np.nan)
 
@@ -164,6 +164,10 @@ def _read_dense(matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout: 
 def _read_sparse(matrix: Any, labels: list[pd.Index], layout: Layout) -> Cells:
     # Only COO keeps both stored zeros and repeated cells.
     entries = matrix.tocoo(copy=False)
+    if matrix.format == "dia":  # its conversion drops zeros, so convert the entries' numbers
+        numbers = np.arange(1, matrix.data.size + 1).reshape(matrix.data.shape)
+        entries = sparse.dia_array((numbers, matrix.offsets), matrix.shape).tocoo()
+        entries.data = matrix.data.ravel()[entries.data - 1]
     rows, cols = entries.coords
     values = to_numbers(
         pd.Series(entries.data, copy=False),

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, wrightomega
 
 from pymc_lowrank.observations import Observations
 
@@ -104,12 +104,13 @@ def _by_column(moments: _Moments) -> tuple[np.ndarray, np.ndarray]:
     count, mean, sd = moments
     seen, varies, few = count > 0, sd > 0, count < FEW_VALUES
 
-    log_sd = np.log(sd[varies])
-    error = 0.5 / (count[varies] - 1)
-    spread = max(log_sd.var() - error.mean(), 0.01)
-    trust = np.where(few[varies], spread / (spread + error), 1)
-    scale = np.full(len(sd), np.exp(np.median(log_sd)))
-    scale[varies] = np.exp(trust * log_sd + (1 - trust) * np.median(log_sd))
+    log_sd, freedom = np.log(sd[varies]), count[varies] - 1
+    typical = np.median(log_sd)
+    pull = freedom * max(log_sd.var() - np.mean(0.5 / freedom), 0.01)
+    # The mode under a log-normal prior. Few values can lie close by chance, but not far apart.
+    mode = typical - pull + wrightomega(np.log(2 * pull) + 2 * (log_sd - typical + pull)) / 2
+    scale = np.full(len(sd), np.exp(typical))
+    scale[varies] = np.exp(np.where(few[varies], mode, log_sd))
 
     centre, between = np.median(mean[seen]), mean[seen].var()
     trust = np.where(few, count * between / (count * between + scale**2), 1)

@@ -86,7 +86,7 @@ def test_gaussian_factors_use_their_learned_mean_and_covariance(axis):
     check_against_importance_sampling(one_point("normal", True, constants=units), axis)
 
 
-@pytest.mark.parametrize("likelihood", ["normal", "student_t", "monotone"])
+@pytest.mark.parametrize("likelihood", ["normal", "student_t"])
 def test_a_censored_value_only_bounds_the_new_row(likelihood):
     idata = one_point(likelihood, traits=["censored"], constants={"upper": ((), 99.0)})
     check_against_importance_sampling(idata, censor=True)

@@ -23,6 +23,16 @@ class Axis(NamedTuple):
 ROW, COL = Axis("row", "U"), Axis("col", "V")
 
 
+def _ordered(dims: tuple[Any, ...]) -> list[Any]:
+    return [dim for dim in _LEADING if dim in dims] + [dim for dim in dims if dim not in _LEADING]
+
+
+def _read(variable: xr.Variable, where: dict[Any, Any]) -> np.ndarray:
+    # Transposed only once it is read: for a lazy array, xarray would index every element.
+    part = variable.isel(where) if where else variable
+    return part.values.transpose([part.dims.index(dim) for dim in _ordered(part.dims)])
+
+
 class Trace:
     """The draws and constants of a low-rank model. Large variables may be lazy, on disk.
 
@@ -38,7 +48,7 @@ class Trace:
         self.idata = idata
         groups = [name for name in ("constant_data", "posterior") if name in idata.children]
         self._variables: dict[Any, xr.Variable] = {
-            name: variable.transpose(*_LEADING, ..., missing_dims="ignore")
+            name: variable
             for group in groups
             for name, variable in idata[group].to_dataset().variables.items()
         }
@@ -80,7 +90,7 @@ class Trace:
 
     def constant(self, name: str) -> np.ndarray:
         """Read a variable that does not change between draws."""
-        return self._variables[name].values
+        return _read(self._variables[name], {})
 
     def values(self, name: str, draws: slice = ALL, positions: Any = ALL) -> np.ndarray:
         """Read a variable with samples on the first axis, repeating it if it is a constant.
@@ -88,11 +98,15 @@ class Trace:
         `positions` picks along the variable's own first axis. The result may be a view.
         """
         variable, picked = self._variables[name], range(self.samples)[draws]
-        rest = () if positions is ALL else (positions,)
+        own = [dim for dim in _ordered(variable.dims) if dim not in ("chain", "draw")]
+        where = {} if positions is ALL else {own[0]: positions}
         if "draw" not in variable.dims:
-            fixed = variable[rest].values
+            fixed = _read(variable, where)
             return np.broadcast_to(fixed, (len(picked), *fixed.shape))
-        parts = [variable[(chain, part, *rest)].values for chain, part in self._by_chain(picked)]
+        parts = [
+            _read(variable, where | {"chain": chain, "draw": part})
+            for chain, part in self._by_chain(picked)
+        ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _by_chain(self, picked: range) -> Iterator[tuple[int, slice]]:

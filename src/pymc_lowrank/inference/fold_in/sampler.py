@@ -109,15 +109,15 @@ def _choose_move(
 ) -> tuple[moves.Move, str]:
     if isinstance(likelihood, Ordinal):
         low, high = likelihood.bounds(values)
-        return moves.augmented(problem, moves.Targets(problem, low.T, high.T), None, rng), "latent"
+        return moves.augmented(problem, low.T, high.T, None, rng), "latent"
     assert isinstance(likelihood, Continuous)
     y = (np.clip(values, lower, upper) - likelihood.loc[:, 0]) / likelihood.scale[:, 0]
-    low, high = np.where(values <= lower, -np.inf, y), np.where(values >= upper, np.inf, y)
-    targets, nu = moves.Targets(problem, low, high), likelihood.noise.nu
     if likelihood.link is not None:
-        return moves.Linked(problem, targets, likelihood.link, rng), "latent"
-    kind = "exact" if nu is None and not targets.hidden.size else "latent"
-    return moves.augmented(problem, targets, nu, rng), kind
+        return moves.linked(problem, y, likelihood.link, rng), "latent"
+    low, high = np.where(values <= lower, -np.inf, y), np.where(values >= upper, np.inf, y)
+    nu = likelihood.noise.nu
+    kind = "exact" if nu is None and (low == high).all() else "latent"
+    return moves.augmented(problem, low, high, nu, rng), kind
 
 
 def _antithetic(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
