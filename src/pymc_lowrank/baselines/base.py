@@ -72,7 +72,7 @@ class Baseline(ABC):
     def __post_init__(self) -> None:
         check_number("tol", self.tol, zero=True)
         check_number("max_iter", self.max_iter, whole=True)
-        check_number(self._rank_option, getattr(self, self._rank_option), whole=True)
+        check_number(self._rank_option, getattr(self, self._rank_option), whole=True, optional=True)
         if not 0 < self.validation_share < 1:
             raise ValueError(f"validation_share must lie in (0, 1), not {self.validation_share}.")
 

@@ -65,11 +65,11 @@ class Cells:
         penalties: np.ndarray,
         offsets: tuple[np.ndarray, np.ndarray],
         offset_ridge: float | None,
-    ) -> tuple[np.ndarray, np.ndarray, float]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Regress each row (axis 0) or column (axis 1) on the other side's factors.
 
-        Returns the new factors, the new offsets and the sum of squared residuals. The offsets are
-        shrunk towards their mean, or stay as they are if `offset_ridge` is None.
+        Returns the new factors and offsets. The offsets are shrunk towards their mean, or stay as
+        they are if `offset_ridge` is None.
         """
         own, linear = offsets[axis], np.zeros(len(penalties))
         if offset_ridge is not None:
@@ -79,7 +79,7 @@ class Cells:
             *self._sides[axis], other, np.diag(penalties), linear=linear, shifts=offsets[1 - axis]
         )
         own = own if offset_ridge is None else update.rows[:, -1]
-        return update.rows[:, : other.shape[1]], own, float(update.squares.sum())
+        return update.rows[:, : other.shape[1]], own
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,10 @@ import numpy as np
 from pymc_lowrank.baselines.estimate import Cells, Estimate, root_mean_square
 from pymc_lowrank.observations import Observations
 
+# MMC refits its link at each step, which on noisy data keeps the objective rippling for ever. Its
+# trend is then measured between two runs of this length, if the ripple is below this many `tol`.
+TREND_WINDOW, RIPPLE = 25, 300
+
 
 class DivergenceError(ArithmeticError):
     """An iteration moved away from any solution."""
@@ -29,6 +33,18 @@ class Stopping(NamedTuple):
     tol: float
     window: int
     max_iter: int
+
+    def settled(self, objectives: list[float], floor: float) -> bool:
+        """Tell whether the objective is still, or has only a slight ripple and no trend left."""
+        limit = self.tol * (objectives[-1] + floor)
+        recent = objectives[-self.window - 1 :]
+        if len(recent) > self.window and np.ptp(recent) <= self.window * limit:
+            return True
+        if len(objectives) < 2 * TREND_WINDOW:
+            return False
+        halves = np.reshape(objectives[-2 * TREND_WINDOW :], (2, -1))
+        trend = np.ptp(halves.mean(axis=1)) / TREND_WINDOW
+        return bool(trend <= limit / 2 and np.ptp(halves) <= RIPPLE * limit)
 
 
 class Watch(NamedTuple):
@@ -61,18 +77,18 @@ def follow(
     # A bounded link keeps the objective finite however far the factors run.
     largest_spectrum = 1e12 * energy * cells.shape[0] * cells.shape[1]
     history: list[dict[str, float]] = []
+    objectives: list[float] = []
     for estimate, objective, squares, final in islice(iterates, stopping.max_iter):
         line = {"rank": len(estimate.d), "objective": objective}
         line["train_rmse"] = (squares / len(cells)) ** 0.5
         history.append(line if watch is None else line | {"monitor_rmse": watch.rmse(estimate)})
-        bounded = objective <= 10 * max(history[0]["objective"], energy)
+        objectives.append(objective)
+        bounded = objective <= 10 * max(objectives[0], energy)
         if not (bounded and estimate.d @ estimate.d <= largest_spectrum):
             raise DivergenceError(
                 f"The fit diverged at iteration {len(history)}. "
                 "Use a smaller step, or leave it to be chosen."
             )
-        recent = [line["objective"] for line in history[-stopping.window - 1 :]]
-        limit = stopping.tol * stopping.window * (objective + floor)
-        if final or (len(recent) > stopping.window and np.ptp(recent) <= limit):
+        if final or stopping.settled(objectives, floor):
             return estimate, history, True
     return estimate, history, False

@@ -100,8 +100,10 @@ class M3F(Baseline):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("penalty", self.penalty)
+        check_number("penalty", self.penalty, optional=True)
         check_number("max_levels", self.max_levels, whole=True)
+        if self.max_levels < 2:
+            raise ValueError("max_levels must be at least 2.")
 
     def _given(self, cells: Cells) -> Settings:
         return {"max_rank": self.max_rank, "penalty": self.penalty}

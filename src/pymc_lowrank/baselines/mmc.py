@@ -62,9 +62,9 @@ class MMC(Baseline):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("method", self.method, ("calibrated", "least-squares", "one-step"))
-        check_number("penalty", self.penalty, zero=True)
+        check_number("penalty", self.penalty, zero=True, optional=True)
         check_number("lipschitz", self.lipschitz)
-        check_number("step", self.step)
+        check_number("step", self.step, optional=True)
         if self.method == "one-step" and (self.penalty or self.step):
             raise ValueError("The one-step method takes no penalty and no step.")
 

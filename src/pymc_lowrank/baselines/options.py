@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 
-def check_number(name: str, value: Any, *, whole: bool = False, zero: bool = False) -> None:
-    """Refuse an option that is neither None nor a finite, positive number (or zero, if allowed)."""
-    if value is None:
+def check_number(
+    name: str, value: Any, *, whole: bool = False, zero: bool = False, optional: bool = False
+) -> None:
+    """Refuse an option that is not a finite, positive number (or zero, or None, if allowed)."""
+    if optional and value is None:
         return
     numeric = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
     if not (numeric and np.isfinite(value) and (value > 0 or (zero and value == 0))):

@@ -16,11 +16,11 @@ def _axes(ax: Axes | None) -> Axes:
 def plot_history(history: pd.DataFrame, scale: float | None, ax: Axes | None) -> Axes:
     """Plot the errors by iteration. `scale` is the data's, or None if it varies by column."""
     ax = _axes(ax)
-    style = {"marker": "." if len(history) < 30 else ""}
+    marker = "." if len(history) < 30 else ""
     label = "training" if scale else "training (standardized)"
-    ax.plot(history["train_rmse"] * (scale or 1.0), label=label, **style)
+    ax.plot(history["train_rmse"] * (scale or 1.0), label=label, marker=marker)
     if "monitor_rmse" in history:
-        ax.plot(history["monitor_rmse"], label="monitored", **style)
+        ax.plot(history["monitor_rmse"], label="monitored", marker=marker)
     low, high = ax.dataLim.intervaly
     ax.set(xlabel="iteration", ylabel="RMSE", yscale="log" if 0 < 10 * low < high else "linear")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -64,7 +64,7 @@ class SoftImpute(PenalisedSquares):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("penalty", self.penalty)
+        check_number("penalty", self.penalty, optional=True)
         check_choice("solver", self.solver, ("als", "svd"))
 
     def path(self, data: Any, penalties: Iterable[float]) -> list[Self]:
@@ -116,8 +116,8 @@ def _sweep(
 ) -> Estimate:
     """Solve for the rows and then the columns. Balanced factors cost what their spectrum does."""
     a, b = estimate.row_offset, estimate.col_offset
-    left, a, _ = cells.ridge(0, estimate.v * np.sqrt(estimate.d), penalties, (a, b), ridge)
-    right, b, _ = cells.ridge(1, left, penalties, (a, b), ridge)
+    left, a = cells.ridge(0, estimate.v * np.sqrt(estimate.d), penalties, (a, b), ridge)
+    right, b = cells.ridge(1, left, penalties, (a, b), ridge)
     return replace(estimate, row_offset=a, col_offset=b).with_factors(left, right)
 
 
@@ -146,7 +146,7 @@ class HASI(SoftImpute):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("beta", self.beta)
+        check_number("beta", self.beta, optional=True)
 
     def _given(self, cells: Cells) -> Settings:
         return super()._given(cells) | {"beta": self.beta}
