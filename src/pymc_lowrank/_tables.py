@@ -43,7 +43,7 @@ def to_numbers(column: pd.Series, name_entry: Callable[[int], str]) -> np.ndarra
     if numbers.dtype.kind == "c":
         first = int(np.argmax(numbers.to_numpy().imag != 0))
         raise ValueError(f"{name_entry(first)} holds a complex number; values must be real.")
-    for position in np.flatnonzero(numbers.isna() & entries.notna()):
+    for position in np.flatnonzero(numbers.isna() & entries.notna()).tolist():
         entry = entries.iloc[position]
         if not (isinstance(entry, str) and entry.strip().lower() in ("", "nan")):
             raise ValueError(

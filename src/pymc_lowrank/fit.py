@@ -132,8 +132,7 @@ class Fit(Predictor):
         extra : function or number, optional
             See `predict`.
         sweeps : int, optional
-            Updates under each draw. By default 1 where that is exact, 4 if each row has its own
-            noise level, and 40 for a likelihood other than the normal.
+            Updates under each draw. By default 1 for uncensored normal noise, and otherwise 40.
         random_seed : int or Generator, optional
 
         Returns

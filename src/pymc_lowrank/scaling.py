@@ -18,7 +18,7 @@ _SPAN = 1 << 22
 
 
 class _Moments(NamedTuple):
-    count: np.ndarray
+    size: np.ndarray
     mean: np.ndarray
     sd: np.ndarray
 

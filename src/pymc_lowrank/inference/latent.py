@@ -21,6 +21,15 @@ def _products(
             out[s, cell] = total
 
 
+def products(
+    left: np.ndarray, right: np.ndarray, rows: np.ndarray, cols: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    """Fill `out`, samples x cells, from factors of samples x positions x components."""
+    left, right = (np.require(side, out.dtype, ["C", "W"]) for side in (left, right))
+    _products(left, right, *(np.require(a, np.uint32, ["C", "W"]) for a in (rows, cols)), out)
+    return out
+
+
 class _Used:
     """The rows, or the columns, that some cells lie in, and each cell's place among them."""
 
@@ -47,16 +56,16 @@ class LatentCells:
         threads: int | None = None,
     ) -> None:
         used = {"row": _Used(rows, trace.shape[0]), "col": _Used(cols, trace.shape[1])}
-        blocks = trace.blocks(draws)
+        # A slice may read four times the rows that are used.
+        blocks = trace.blocks(draws, min(4 * (2 * len(rows) + 1) / sum(trace.shape), 1))
         ends = np.cumsum([0, *(len(range(trace.samples)[block]) for block in blocks)])
         dtype = trace.factor_dtype
         self._products = np.empty((ends[-1], len(rows)), dtype)
 
         def work(i: int) -> None:
             factors = trace.factors(blocks[i], used["row"].read, used["col"].read)
-            left, right = (np.require(side, dtype, ["C", "W"]) for side in factors)
             out = self._products[ends[i] : ends[i + 1]]
-            _products(left, right, used["row"].places, used["col"].places, out)
+            products(*factors, used["row"].places, used["col"].places, out)
 
         if len(rows):
             run_chunks(work, len(blocks), threads)

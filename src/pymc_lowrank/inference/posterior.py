@@ -49,7 +49,7 @@ class Posterior(Trace):
     @cached_property
     def observations(self) -> Observations:
         """The training data, in its own units."""
-        values = self.idata["observed_data"]["x"].values
+        values = np.asarray(self.idata["observed_data"]["x"])
         if self.is_discrete:
             values = self.constant("levels")[values.astype(np.intp)]
         cells = (np.asarray(self.constant(f"{dim}_index"), np.int32) for dim in ("row", "col"))

@@ -33,6 +33,14 @@ def _read(variable: xr.Variable, where: dict[Any, Any]) -> np.ndarray:
     return part.values.transpose([part.dims.index(dim) for dim in _ordered(part.dims)])
 
 
+def _gather(array: np.ndarray, samples: np.ndarray, positions: Any) -> np.ndarray:
+    """Pick samples x positions from an array of chains x draws x positions x anything."""
+    if not array.flags.c_contiguous:  # `take` is four times as fast, but would copy all of it
+        return array[*np.divmod(samples[:, None], array.shape[1]), positions]
+    lines = samples[:, None] * array.shape[2] + np.arange(array.shape[2])[positions]
+    return array.reshape(-1, *array.shape[3:]).take(lines, axis=0)
+
+
 class Trace:
     """The draws and constants of a low-rank model. Large variables may be lazy, on disk.
 
@@ -98,15 +106,19 @@ class Trace:
         `positions` picks along the variable's own first axis. The result may be a view.
         """
         variable, picked = self._variables[name], range(self.samples)[draws]
-        own = [dim for dim in _ordered(variable.dims) if dim not in ("chain", "draw")]
-        where = {} if positions is ALL else {own[0]: positions}
         if "draw" not in variable.dims:
-            fixed = _read(variable, where)
+            fixed = self.constant(name) if positions is ALL else self.constant(name)[positions]
             return np.broadcast_to(fixed, (len(picked), *fixed.shape))
-        parts = [
-            _read(variable, where | {"chain": chain, "draw": part})
-            for chain, part in self._by_chain(picked)
-        ]
+        rest = () if positions is ALL else (positions,)
+        keys = [(chain, part, *rest) for chain, part in self._by_chain(picked)]
+        # xarray's indexing is too slow for one row at a time, so it is kept for draws on disk.
+        if not getattr(variable, "_in_memory", False):
+            dims = _ordered(variable.dims)
+            parts = [_read(variable, dict(zip(dims, key, strict=False))) for key in keys]
+        elif isinstance(positions, slice):
+            parts = [_read(variable, {})[key] for key in keys]
+        else:
+            parts = [_gather(_read(variable, {}), np.arange(self.samples)[draws], positions)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _by_chain(self, picked: range) -> Iterator[tuple[int, slice]]:
@@ -128,9 +140,9 @@ class Trace:
         """The size of one sample's factors."""
         return sum(self.shape) * self.truncation * self.factor_dtype.itemsize
 
-    def blocks(self, draws: slice = ALL) -> list[slice]:
-        """Cut a slice of samples into slices whose factors are small enough to read at once."""
-        size = max(1, _BLOCK_BYTES // self.sample_bytes)
+    def blocks(self, draws: slice = ALL, share: float = 1.0) -> list[slice]:
+        """Cut a slice of samples into slices whose factors, or a `share` of them, are small."""
+        size = max(1, int(_BLOCK_BYTES / (share * self.sample_bytes)))
         blocks = []
         for chain, part in self._by_chain(range(self.samples)[draws]):
             picked = range(chain * self.draws, (chain + 1) * self.draws)[part]

@@ -109,4 +109,5 @@ def features(
         if given is not None:
             index = _tables.check_labels(given.index, "feature table's")
             given = given.iloc[_labels.find(index, cells.row_labels, "feature table")]
-    return new_features(prior.trace.idata["constant_data"], dim, partners, given)
+    constants: Any = prior.trace.idata["constant_data"]
+    return new_features(constants, dim, partners, given)

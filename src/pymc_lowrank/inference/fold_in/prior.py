@@ -69,10 +69,12 @@ class RowPrior:
             return factors
         return np.dstack([factors, white[..., -1] * self.offset_sd[draws, None]])
 
-    def whiten(self, partners: np.ndarray, draws: slice) -> np.ndarray:
-        """Express the partners' factors as regressors for the standard coordinates."""
-        root = self.root[draws].astype(partners.dtype)
-        return partners @ root if root.ndim == 3 else partners * root[:, None]
+    def whiten(self, partners: np.ndarray, scales: np.ndarray, draws: slice) -> np.ndarray:
+        """Express ``partners * scales`` as regressors for the standard coordinates."""
+        root = self.root[draws]
+        if root.ndim == 3:
+            return partners @ (root * scales[..., None]).astype(partners.dtype)
+        return partners * (root * scales).astype(partners.dtype)[:, None]
 
     def noise_shape(self, draws: slice = ALL) -> np.ndarray:
         """Return the shape, which is also the rate, of the Gamma prior on a row's precision."""

@@ -1,9 +1,11 @@
 """One small regression for every pair of a draw and a new row, all given to the row kernel."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pymc_lowrank.inference.fold_in.prior import RowPrior
-from pymc_lowrank.inference.kernels import RowIndex, cell_products, solve_rows
+from pymc_lowrank.inference.kernels import RowIndex, solve_rows
+from pymc_lowrank.inference.latent import products
 from pymc_lowrank.inference.trace import COL, ROW
 
 
@@ -41,20 +43,17 @@ class Regressions:
 
         first = np.arange(samples, dtype=np.int32)[:, None]
         self._rows = (first * count + rows.astype(np.int32)).ravel()
-        self._partners = (first * len(used) + places.astype(np.int32)).ravel()
-        self._index = RowIndex(self._rows, self._partners, samples * count)
-        self._identity = np.eye(size)
+        stacked = (first * len(used) + places.astype(np.int32)).ravel()
+        self._index = RowIndex(self._rows, stacked, samples * count)
+        self._places, self._identity = places, np.eye(size)
 
         factors = trace.values(other.factors, draws, used)
-        if "d" in trace:
-            factors = factors * trace.values("d", draws).astype(factors.dtype)[:, None]
+        d = trace.values("d", draws) if "d" in trace else np.ones((samples, prior.rank))
         # In units of the offset's prior sd, the kernel's own offset is a standard coordinate too.
         self._unit = prior.offset_sd[draws, None] if prior.has_offset else np.ones((samples, 1))
-        design = prior.whiten(factors, draws)
-        design /= self._unit[..., None].astype(design.dtype)
-        self._design = design.reshape(-1, prior.rank)
+        self._design = np.ascontiguousarray(prior.whiten(factors, d / self._unit, draws))
 
-        self._base = self._products(mean, factors.reshape(-1, prior.rank)) + shifts
+        self._base = self._products(mean, factors, d[:, None]) + shifts
         if f"{other.dim}_offset" in trace:
             self._base += trace.values(f"{other.dim}_offset", draws, used)[:, places]
         #: The noise precision of each cell, apart from its row's own multiplier.
@@ -62,12 +61,13 @@ class Regressions:
         if f"{other.dim}_noise" in trace:
             self.precision *= trace.values(f"{other.dim}_noise", draws, used)[:, places]
 
-    def _products(self, coordinates: np.ndarray, partners: np.ndarray) -> np.ndarray:
-        rank = partners.shape[1]
-        left = coordinates[..., :rank].reshape(-1, rank).astype(partners.dtype)
-        products = cell_products(left, partners, self._rows, self._partners, threads=1)
-        offsets = coordinates[..., rank:].sum(axis=-1)
-        return products.reshape(self.shape[0], -1) + offsets[:, self.rows]
+    def _products(
+        self, coordinates: np.ndarray, partners: np.ndarray, d: ArrayLike = 1
+    ) -> np.ndarray:
+        rank, out = partners.shape[-1], np.zeros((len(partners), len(self.rows)), partners.dtype)
+        if coordinates[..., :rank].any():  # a prior mean is often zero
+            products(coordinates[..., :rank] * d, partners, self.rows, self._places, out)
+        return out + coordinates[..., rank:].sum(axis=-1)[:, self.rows]
 
     def latent(self, white: np.ndarray | None = None) -> np.ndarray:
         """Return z at the cells, given standard coordinates or else at the prior mean."""
@@ -89,7 +89,7 @@ class Regressions:
         update = solve_rows(
             self._index,
             ((targets - self._base) / self._unit).ravel(),
-            self._design,
+            self._design.reshape(-1, self._design.shape[-1]),
             self._identity,
             row_weights=row_weights.ravel(),
             cell_weights=(weights * self._unit**2).ravel(),

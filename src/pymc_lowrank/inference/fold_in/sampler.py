@@ -17,8 +17,9 @@ from pymc_lowrank.scaling import column_scaling
 
 # Numbers held at once for one block of draws.
 _BLOCK = 1 << 22
-# Normal noise is conjugate: one sweep is exact, and a row's own noise level settles in a few.
-_SWEEPS = {"exact": 1, "noise": 4, "latent": 40}
+# Normal noise is conjugate, and one sweep is enough. The other likelihoods need a short chain.
+_SWEEPS = 40
+_PILOTS, _PILOT_SWEEPS = 48, 4
 
 
 def fold_in(
@@ -65,21 +66,32 @@ def fold_in(
     drawn, precisions = prior.mean(count, features), np.ones((samples, count))
     footprint = 4 * len(rows) + (count + min(len(rows), cells.shape[1])) * prior.size
     step = max(_BLOCK // footprint, 1)
-    for draws in (slice(start, start + step) for start in range(0, samples, step)):
-        if prior.has_noise:
-            shape = prior.noise_shape(draws)
-            precisions[draws] = rng.gamma(shape, 1 / shape, precisions[draws].shape)
-        if not len(rows):
-            drawn[draws] += prior.colour(_antithetic(rng, drawn[draws].shape), draws)
-            continue
+    is_conjugate = "normal" in posterior.traits and ((lower < values) & (values < upper)).all()
+
+    def update(draws: slice, sweeps: int) -> np.ndarray:
+        """Run a chain under each of these draws. It leaves its noise levels in `precisions`."""
         problem = Regressions(prior, drawn[draws], rows, partners, shifts[draws], draws)
         likelihood = posterior.family(draws)(problem.latent().T, np.ones(1), new.cols[order])
-        move, kind = _choose_move(problem, likelihood, values, lower, upper, rng)
-        kind = "noise" if kind == "exact" and prior.has_noise else kind
-        for _ in range(sweeps or _SWEEPS[kind]):
+        move = _choose_move(problem, likelihood, values, lower, upper, rng)
+        for _ in range(sweeps):
             white, squares = move(precisions[draws])
             if prior.has_noise:
+                shape = prior.noise_shape(draws)
                 precisions[draws] = rng.gamma(shape + problem.counts / 2, 1 / (shape + squares / 2))
+        return white
+
+    if prior.has_noise:
+        precisions = rng.gamma(prior.noise_shape(), 1 / prior.noise_shape(), precisions.shape)
+    if prior.has_noise and is_conjugate and len(rows):
+        # A row's noise level is much the same under all draws, so a few can burn it in for all.
+        pilots = slice(None, None, -(-samples // min(_PILOTS, step)))
+        update(pilots, _PILOT_SWEEPS)
+        precisions = np.resize(precisions[pilots], precisions.shape)
+    for draws in (slice(start, start + step) for start in range(0, samples, step)):
+        if len(rows):
+            white = update(draws, sweeps or (1 if is_conjugate else _SWEEPS))
+        else:
+            white = _antithetic(rng, drawn[draws].shape)
         drawn[draws] += prior.colour(white, draws)
 
     variables = prior.variables(drawn, precisions)
@@ -106,18 +118,16 @@ def _choose_move(
     lower: np.ndarray,
     upper: np.ndarray,
     rng: np.random.Generator,
-) -> tuple[moves.Move, str]:
+) -> moves.Move:
     if isinstance(likelihood, Ordinal):
         low, high = likelihood.bounds(values)
-        return moves.augmented(problem, low.T, high.T, None, rng), "latent"
+        return moves.augmented(problem, low.T, high.T, None, rng)
     assert isinstance(likelihood, Continuous)
     y = (np.clip(values, lower, upper) - likelihood.loc[:, 0]) / likelihood.scale[:, 0]
     if likelihood.link is not None:
-        return moves.linked(problem, y, likelihood.link, rng), "latent"
+        return moves.linked(problem, y, likelihood.link, rng)
     low, high = np.where(values <= lower, -np.inf, y), np.where(values >= upper, np.inf, y)
-    nu = likelihood.noise.nu
-    kind = "exact" if nu is None and (low == high).all() else "latent"
-    return moves.augmented(problem, low, high, nu, rng), kind
+    return moves.augmented(problem, low, high, likelihood.noise.nu, rng)
 
 
 def _antithetic(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,0 +1,140 @@
+"""New rows, multiple imputation and bulk prediction, with the defaults of `complete`."""
+
+import time
+import warnings
+
+import datasets
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import pymc_lowrank as plr
+
+
+def complete(data, seed=1, **options):
+    return plr.complete(data, random_seed=seed, progressbar=False, **options)
+
+
+def take(data, axis, picked):
+    """Keep some rows or columns, dropping the others' labels too."""
+    data = data if axis == "row" else data.transpose()
+    cells, places = picked[data.rows], np.cumsum(picked) - 1
+    rows, cols, values = places[data.rows[cells]], data.cols[cells], data.values[cells]
+    part = plr.Observations(rows, cols, values, data.row_labels[picked], data.col_labels)
+    return part if axis == "row" else part.transpose()
+
+
+def fold_in(args, options):
+    """Hold each share of users or films out of the fit in turn, then fold them in."""
+    train, test = datasets.split(args.data, "ml-100k")
+    scores = [plr.diagnostics.score(complete(train, **options), test).rename("refit")]
+    for axis in args.axes:
+        size = train.shape[axis == "col"]
+        folds, parts, counts = np.random.default_rng(0).permutation(size) % args.folds, [], []
+        for fold in range(args.folds):
+            fit = complete(take(train, axis, folds != fold), **options)
+            held = take(test, axis, folds == fold)
+            new = fit.fold_in(take(train, axis, folds == fold), axis)
+            parts.append(plr.diagnostics.score(new, held))
+            counts.append(len(held))
+        table = pd.DataFrame(parts).eval("rmse = rmse ** 2")
+        pooled = pd.Series(np.average(table, 0, counts), table.columns, name=f"new {axis}s")
+        pooled["rmse"] **= 0.5
+        scores.append(pooled)
+    table = pd.DataFrame(scores)[["rmse", "log_density", "coverage"]]
+    print(table.assign(against_refit=table["rmse"] / table["rmse"]["refit"]).round(4))
+
+
+def pool(tables):
+    """Return the slope of column 0 on column 1 and its 95% margin, by Rubin's rules."""
+    fits = [stats.linregress(table[:, 1], table[:, 0]) for table in tables]
+    slopes, within = [fit.slope for fit in fits], np.mean([fit.stderr**2 for fit in fits])
+    count, freedom, between = len(tables), len(tables[0]) - 2, 0.0
+    if count > 1:  # the degrees of freedom of Barnard and Rubin
+        between = (1 + 1 / count) * np.var(slopes, ddof=1)
+        lost = between / (within + between)
+        observed = (freedom + 1) / (freedom + 3) * freedom * (1 - lost)
+        freedom = 1 / (lost**2 / (count - 1) + 1 / observed)
+    return np.mean(slopes), stats.t.ppf(0.975, freedom) * np.sqrt(within + between)
+
+
+def rubin(args, options):
+    """Simulate 200 cases of 10 variables with 2 factors, some missing at random."""
+    lines = []
+    for seed in range(args.simulations):
+        rng = np.random.default_rng(seed)
+        loadings, noise = rng.standard_normal((2, 10)), rng.uniform(0.5, 1, 10)
+        full = rng.standard_normal((200, 2)) @ loadings + noise * rng.standard_normal((200, 10))
+        truth = loadings[:, 0] @ loadings[:, 1] / (loadings[:, 1] @ loadings[:, 1] + noise[1] ** 2)
+        # The last column is always seen, and where it is high the others are missing more often.
+        hidden = rng.random(full.shape) < np.where(full[:, -1:] > 0, 0.45, 0.15)
+        hidden[:, -1] = False
+        fit = complete(np.where(hidden, np.nan, full), seed, **{"draws": 200} | options)
+        methods = {
+            "nothing missing": [full],
+            "posterior mean": [fit.impute()],
+            "20 imputations": fit.imputations(20, random_seed=rng),
+        }
+        for method, tables in methods.items():
+            slope, margin = pool(tables)
+            away = (slope - truth) * np.sign(truth)
+            lines.append((method, abs(slope - truth) <= margin, 2 * margin, away))
+    table = pd.DataFrame(lines, columns=["method", "coverage", "width", "bias away from 0"])
+    print(table.groupby("method", sort=False).agg(["mean", "sem"]).round(4))
+
+
+def seconds(call, *arguments, **keywords):
+    start = time.perf_counter()
+    call(*arguments, **keywords)
+    return time.perf_counter() - start
+
+
+def kept_fit(args, name, options):
+    """Fit a training set, or read the fit back from the `--fits` folder."""
+    path = args.fits and args.fits / f"{name}-{args.model}-{args.likelihood}.nc"
+    if path and path.exists():
+        return plr.load(path)
+    fit = complete(datasets.split(args.data, name)[0], **options)
+    if path:
+        fit.save(path)
+    return fit
+
+
+def timings(args, options):
+    """Time each call once its kernels are compiled."""
+    fit = kept_fit(args, "ml-100k", options)
+    users = fit.observations.to_frame().set_index("col").groupby("row")["value"]
+    films = fit.observations.col_labels[:10]
+    times = [
+        seconds(lambda ratings=ratings: fit.fold_in(ratings).predict("value", films))
+        for _, ratings in list(users)[:: args.every]
+    ]
+    median, most = 1e3 * np.quantile(times[1:], [0.5, 0.9])
+    print(f"{fit}\nfold in a user, predict 10 films: median {median:.1f} ms, 90% within {most:.1f}")
+
+    fit = kept_fit(args, "ml-1m", options)
+    rng, users = np.random.default_rng(0), fit.observations.row_labels
+    rows, cols = (rng.choice(labels, 10**6) for labels in (users, fit.observations.col_labels))
+    fit.predict(rows[:9], cols[:9]), fit.top_n(10, users[:9])
+    print(fit)
+    print(f"top 10 for every user: {seconds(fit.top_n, 10):.2f} s")
+    print(f"by a quantile, 100 users: {seconds(fit.top_n, 10, users[:100], quantile=0.1):.2f} s")
+    print(f"a million cells with intervals: {seconds(fit.predict, rows, cols):.2f} s")
+    print(f"impute: {seconds(fit.impute):.2f} s")
+    print(f"5 imputations: {seconds(fit.imputations, 5):.2f} s")
+
+
+if __name__ == "__main__":
+    parts = {"fold-in": fold_in, "rubin": rubin, "timings": timings}
+    parser = datasets.parser(__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--model", default=plr.defaults.MODEL)
+    parser.add_argument("--likelihood", default="normal")
+    parser.add_argument("--axes", nargs="+", default=["row", "col"])
+    parser.add_argument("--folds", type=int, default=5)
+    parser.add_argument("--simulations", type=int, default=400)
+    parser.add_argument("--every", type=int, default=10, help="time every this many users")
+    parser.add_argument("--fits", type=datasets.Path, help="a folder to keep the timed fits in")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", plr.ConvergenceWarning)
+    parts[args.part](args, {"model": args.model, "likelihood": args.likelihood})
