@@ -4,9 +4,14 @@ Numba's own threading layers can hang after a fork, and PyMC forks. A plain pool
 """
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
 
 
 def available_cores() -> int:
@@ -43,3 +48,32 @@ def run_spans(
 ) -> None:
     """Call ``work(start, stop)`` over fixed spans of ``range(size)``."""
     run_chunks(lambda i: work(i * span, min((i + 1) * span, size)), -(-size // span), threads)
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread for as long as any thread of this process asks for it."""
+
+    def __init__(self) -> None:
+        self.controller = ThreadpoolController()
+        self.lock, self.users = threading.Lock(), 0
+        self.limiter: Any = None
+
+
+_LIMITS: dict[int, _BlasLimit] = {}
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Keep BLAS's spinning threads off the kernels' cores, and its sums in one order."""
+    limit = _LIMITS.get(os.getpid()) or _LIMITS.setdefault(os.getpid(), _BlasLimit())
+    with limit.lock:
+        if not limit.users:
+            limit.limiter = limit.controller.limit(limits=1, user_api="blas")
+        limit.users += 1
+    try:
+        yield
+    finally:
+        with limit.lock:
+            limit.users -= 1
+            if not limit.users:
+                limit.limiter.restore_original_limits()

@@ -7,7 +7,7 @@ more row, which holds the right-hand side and, on the diagonal, the targets' sum
 import numpy as np
 from numba import njit
 
-from .simd import load, splat, sqrt, store, width
+from pymc_lowrank.inference.kernels.simd import load, splat, sqrt, store, width
 
 _kernel = njit(cache=True, nogil=True, _nrt=False)
 

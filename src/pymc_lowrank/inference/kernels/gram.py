@@ -12,7 +12,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .simd import Emitter, aligned_zeros, load, splat, store, width
+from pymc_lowrank.inference.kernels.simd import Emitter, aligned_zeros, load, splat, store, width
 
 # (rows, vectors) of each tile. Eight to twelve accumulators keep both FMA units busy and fit in
 # sixteen registers. Tiles of two rows take those rows from the border: the ones and the targets.

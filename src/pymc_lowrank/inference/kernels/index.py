@@ -3,8 +3,8 @@
 import numpy as np
 from numba import njit
 
-from ..._threads import run_spans
-from .simd import load, padded, splat, total, width
+from pymc_lowrank._threads import run_spans
+from pymc_lowrank.inference.kernels.simd import load, padded, splat, total, width
 
 # One row's solve costs about as much as summing this many cells.
 _ROW_COST = 40

@@ -7,11 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from ..._threads import run_chunks
-from .cholesky import add_moments, back_substitute, factorise, line
-from .gram import gram_height, gram_workspace, row_gram, tile_plan
-from .index import RowIndex
-from .simd import aligned_zeros, lanes_of, load, padded, splat, store, transpose, width
+from pymc_lowrank._threads import run_chunks
+from pymc_lowrank.inference.kernels.cholesky import add_moments, back_substitute, factorise, line
+from pymc_lowrank.inference.kernels.gram import gram_height, gram_workspace, row_gram, tile_plan
+from pymc_lowrank.inference.kernels.index import RowIndex
+from pymc_lowrank.inference.kernels.simd import (
+    aligned_zeros,
+    lanes_of,
+    load,
+    padded,
+    splat,
+    store,
+    transpose,
+    width,
+)
 
 # A pivot that keeps less than this share of its diagonal has lost too many digits.
 _LEAST_RETAINED = {np.float32: 1e-4, np.float64: 1e-15}
@@ -31,11 +40,14 @@ class RowUpdate(NamedTuple):
     moments : numpy.ndarray
         The weighted Gram matrix, over all cells, of each column's contribution to the fit and of
         the negated targets. Scaling the columns by s leaves a squared error of [s, 1]ᵀ M [s, 1].
+    components : slice or numpy.ndarray
+        The components that `moments` covers, before the offset.
     """
 
     rows: np.ndarray
     squares: np.ndarray
     moments: np.ndarray
+    components: slice | np.ndarray = slice(None)
 
 
 @njit(cache=True, nogil=True, _nrt=False)
@@ -192,7 +204,9 @@ def solve_rows(
         stride, height = factors.shape[1], gram_height(rank)
         pitch = stride + 2 * lanes
         triangle = line(size + 4, lanes) + lanes * lanes
-        cell_roots = np.empty(0, dtype) if cell_weights is None else np.sqrt(cell_weights, dtype=dtype)
+        cell_roots = (
+            np.empty(0, dtype) if cell_weights is None else np.sqrt(cell_weights, dtype=dtype)
+        )
         cells = (index.indices.view(np.uint32), targets, cell_roots)
         partners = (factors.ravel(), stride, roots.astype(dtype), shifts)
         layout = (tile_plan(rank, lanes), rank, size, height, pitch, _LEAST_RETAINED[dtype])

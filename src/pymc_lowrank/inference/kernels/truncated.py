@@ -58,3 +58,19 @@ def truncated_normal(
     flat = tuple(np.require(a, np.float64, ["C", "W", "O"]).reshape(-1) for a in arguments)
     _draw_all(rng, flat, out.reshape(-1))
     return out
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def scan_positive(
+    rng: np.random.Generator, precision: np.ndarray, linear: np.ndarray, x: np.ndarray
+) -> None:
+    """Draw each entry of a positive x in turn from exp(linear·x - x·precision·x / 2), in place."""
+    for k in range(x.size):
+        curvature, slope = precision[k, k], linear[k]
+        for other in range(x.size):
+            if other != k:
+                slope -= precision[k, other] * x[other]
+        if curvature > 1e-200:
+            x[k] = draw_truncated(rng, slope / curvature, curvature**-0.5, 0.0, np.inf)
+        else:
+            x[k] = rng.standard_exponential() / -slope

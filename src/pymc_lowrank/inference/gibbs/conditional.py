@@ -1,0 +1,175 @@
+"""Sampling a variable under any prior, from just the terms of the log density that it enters."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numba import njit
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph.replace import graph_replace, vectorize_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import Elemwise
+
+from pymc_lowrank.inference.gibbs.symbols import State, Symbols
+from pymc_lowrank.inference.graph import Formula
+
+# Evaluating a small graph costs about the same for one candidate as for this many.
+_BATCH = 32
+_ROUNDS = 6
+_CANDIDATES = ".candidates"
+
+
+class Conditional:
+    """One variable's log density given the rest, for a batch of candidates at once.
+
+    Parameters
+    ----------
+    symbols : Symbols
+    rv : TensorVariable
+        A scalar or a vector.
+    evidence : sequence of TensorVariable
+        Stand-ins for the large terms that the variable enters, written in sufficient statistics.
+    transformed : bool
+        Take candidates on the variable's unconstrained scale.
+    """
+
+    def __init__(
+        self,
+        symbols: Symbols,
+        rv: TensorVariable,
+        evidence: Sequence[TensorVariable] = (),
+        transformed: bool = True,
+    ) -> None:
+        self.name, value = rv.name, symbols.placeholders[rv]
+        large = {*symbols.structure.large_priors, symbols.model["x"]}
+        small = [term for term in [rv, *symbols.structure.graph.children(rv)] if term not in large]
+        terms = [symbols.logp(term) for term in small]
+        terms += [term for term in evidence if value in ancestors([term])]
+        transform, forward, free = symbols.model.rvs_to_transforms[rv], symbols.forward(rv), value
+        if transform and transformed:
+            free = symbols.model.rvs_to_values[rv].type(".free")
+            backward = transform.backward(free, *symbols.inputs(rv))
+            terms = graph_replace(terms, {value: backward}, strict=False)
+            terms.append(transform.log_jac_det(free, *symbols.inputs(rv)))
+            self._forward, self._backward = Formula([forward]), Formula([backward])
+        else:
+            if (
+                transform and transform.name != "log"
+            ):  # it may narrow the support, as `ordered` does
+                terms.append(pt.switch(pt.isnan(forward), -np.inf, 0.0))
+            self._forward, self._backward = Formula([value]), Formula([value.type(".free")])
+
+        unchecked = _without_checks(terms, lambda checked, _: checked)
+        self.is_separable = bool(free.ndim) and _is_elementwise(unchecked, free)
+        if self.is_separable:
+            total = pt.add(*unchecked) if len(unchecked) > 1 else unchecked[0]
+        else:
+            terms = _without_checks(terms, lambda logp, ok: pt.switch(ok, logp, -np.inf))
+            total = sum(term.sum() if term.ndim else term for term in terms)
+        batch = pt.tensor(_CANDIDATES, dtype=free.dtype, shape=(None, *free.type.shape))
+        self._density = Formula([vectorize_graph(total, {free: batch})])
+
+    def __call__(self, state: State, candidates: np.ndarray) -> np.ndarray:
+        """Evaluate each candidate."""
+        density = self._evaluate(state, candidates)
+        return density.sum(axis=1) if self.is_separable else density
+
+    def _evaluate(self, state: State, candidates: np.ndarray) -> np.ndarray:
+        state[_CANDIDATES] = candidates
+        return self._density.one(state)
+
+    def slice(self, state: State, rng: np.random.Generator, only: Any = slice(None)) -> None:
+        """Slice-sample the variable, or `only` some of its entries."""
+        current = np.array(self._forward.one(state), np.float64)
+        if not current.ndim:
+            current = _slice(
+                lambda ys: self._evaluate(state, ys[:, 0])[:, None], current[None], rng
+            )[0]
+        elif self.is_separable:
+            current[only] = _slice(lambda ys: self._evaluate(state, ys), current, rng)[only]
+        else:
+            for k in np.arange(current.size)[only]:
+
+                def along(ys: np.ndarray, k: int = k) -> np.ndarray:
+                    candidates = np.repeat(current[None], len(ys), axis=0)
+                    candidates[:, k] = ys[:, 0]
+                    return self._evaluate(state, candidates)[:, None]
+
+                current[k] = _slice(along, current[k : k + 1], rng)[0]
+        state[self.name] = self._backward.one(state | {".free": current})
+
+    def propose(self, state: State, step: Any) -> tuple[State, float]:
+        """Take a step on the unconstrained scale; give the new state and its log density ratio."""
+        current = self._forward.one(state)
+        both = np.array([current, current + step])
+        before, after = self(state, both)
+        return state | {self.name: self._backward.one(state | {".free": both[1]})}, after - before
+
+
+def accept(rng: np.random.Generator, log_ratio: float) -> bool:
+    """Make a Metropolis decision. A ratio that is not a number is refused."""
+    return bool(log_ratio > -rng.standard_exponential())
+
+
+def random_step(rng: np.random.Generator, smallest: float, shape: Any = None) -> Any:
+    """Draw a symmetric step of a size anywhere from `smallest` to one, which needs no tuning."""
+    return min(smallest, 1.0) ** rng.random() * rng.standard_normal(shape)
+
+
+@njit(cache=True)
+def _shrink(current: np.ndarray, bounds: np.ndarray, candidates: np.ndarray) -> None:
+    """Turn uniforms into the candidates that a slice sampler tries if it refuses them all."""
+    for k in range(current.size):
+        candidates[0, k] = current[k]
+        for i in range(1, candidates.shape[0]):
+            candidates[i, k] = bounds[0, k] + candidates[i, k] * (bounds[1, k] - bounds[0, k])
+            bounds[int(candidates[i, k] > current[k]), k] = candidates[i, k]
+
+
+def _slice(
+    density: Callable[[np.ndarray], np.ndarray], current: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Slice-sample independent numbers, shrinking a bracket of random width around each."""
+    width = np.exp(1 + 2 * rng.random())
+    bounds = current + width * (np.array([[0.0], [1.0]]) - rng.random(current.size))
+    drop, columns = rng.standard_exponential(current.size), np.arange(current.size)
+    result, waiting = current.copy(), np.ones(current.size, bool)
+    for _ in range(_ROUNDS):
+        candidates = rng.random((_BATCH, current.size))
+        _shrink(current, bounds, candidates)
+        values = density(candidates)
+        inside = values[1:] > values[0] - drop
+        first = inside.argmax(axis=0)
+        found = waiting & inside[first, columns]
+        np.copyto(result, candidates[first + 1, columns], where=found)
+        waiting ^= found
+        if not waiting.any():
+            break
+    return result
+
+
+def _without_checks(
+    terms: list[TensorVariable], restate: Callable[..., Any]
+) -> list[TensorVariable]:
+    """Restate PyMC's parameter checks, which would raise for a whole batch."""
+    for node in toposort(terms):
+        if isinstance(node.op, CheckParameterValue):
+            logp, *conditions = node.inputs
+            restated = {node.outputs[0]: restate(logp, pt.all(conditions))}
+            return _without_checks(graph_replace(terms, restated, strict=False), restate)
+    return terms
+
+
+def _is_elementwise(terms: list[TensorVariable], vector: TensorVariable) -> bool:
+    """Tell whether entry k of every term depends on entry k of the vector alone."""
+    reached = {vector}
+    for node in toposort(terms):
+        if reached.intersection(node.inputs):
+            if not isinstance(node.op, Elemwise):
+                return False
+            reached.update(node.outputs)
+    return all(term in reached and term.type.broadcastable == (False,) for term in terms) and (
+        not vector.type.broadcastable[0]
+    )

@@ -1,0 +1,156 @@
+"""Conjugate updates of what lies above Gaussian rows: means, coefficients and precisions."""
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+from scipy import linalg
+
+from pymc_lowrank.inference.gibbs.symbols import State, Symbols
+from pymc_lowrank.models.conjugacy import GaussianRows
+from pymc_lowrank.models.graphs import parameters
+
+
+def times(rows: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """Multiply rows by a precision, which is a vector if it is diagonal."""
+    return rows * precision if precision.ndim == 1 else rows @ precision
+
+
+def as_matrix(precision: np.ndarray) -> np.ndarray:
+    """Expand a diagonal precision."""
+    return np.diag(precision) if precision.ndim == 1 else precision
+
+
+class Regressor:
+    """Fixed features of some rows, on which they are regressed."""
+
+    def __init__(self, features: np.ndarray) -> None:
+        self.features = np.asarray(features, np.float64)
+        self._gram = self.features.T @ self.features
+        strengths, self._turn = np.linalg.eigh(self._gram)
+        self._strengths = np.maximum(strengths, 0)[:, None]
+        self._is_intercept = self.features.shape[1] == 1 and (self.features == 1).all()
+
+    def fit(self, coefficients: np.ndarray) -> np.ndarray:
+        """Give the fitted rows, or one for all."""
+        return coefficients if self._is_intercept else self.features @ coefficients
+
+    def draw(
+        self,
+        rng: np.random.Generator,
+        current: np.ndarray,
+        residuals: np.ndarray,
+        precision: np.ndarray,
+        prior_precision: np.ndarray,
+        prior_mean: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Draw new coefficients, given the residuals that the `current` ones leave."""
+        linear = times(self.features.T @ residuals + self._gram @ current, precision)
+        if prior_mean is not None:
+            linear += times(prior_mean, prior_precision)
+        linear, noise = self._turn.T @ linear, rng.standard_normal(current.shape)
+        if precision.ndim == prior_precision.ndim == 1:
+            total = self._strengths * precision + prior_precision
+            return self._turn @ (linear / total + noise / np.sqrt(total))
+        ratios, basis = linalg.eigh(
+            as_matrix(precision), as_matrix(prior_precision), check_finite=False
+        )
+        total = self._strengths * ratios + 1
+        return self._turn @ (linear @ basis / total + noise / np.sqrt(total)) @ basis.T
+
+
+class GaussianPrior:
+    """The prior of some Gaussian rows, as numbers."""
+
+    def __init__(self, symbols: Symbols, rows: GaussianRows, start: State) -> None:
+        self.name, self._shape = rows.variable.name, np.shape(start[rows.variable.name])
+        self.width = self._shape[-1] if rows.wide else 1
+        self.count = int(np.prod(self._shape)) // self.width
+        self._scale = symbols.formula(rows.scale)
+        self._matrix = None if rows.matrix is None else symbols.formula(rows.matrix)
+        known = symbols.formula(sum(rows.known[1:], rows.known[0])) if rows.known else None
+        self._known = None if known and not known.inputs and not known.one({}).any() else known
+        self.regressions = []
+        for features, coefficients in rows.regressions:
+            values = (
+                np.ones((self.count, 1)) if features is None else symbols.formula(features).one({})
+            )
+            self.regressions.append(
+                (Regressor(values), GaussianPrior(symbols, coefficients, start))
+            )
+
+        scale, squares = symbols.of(rows.scale), pt.dvector(f"{self.name}.squares")
+        squares, count = (
+            (squares, self.count) if scale.ndim else (squares.sum(), self.count * self.width)
+        )
+        self.evidence: TensorVariable = count / 2 * pt.log(scale) - scale * (squares / 2)
+
+    def rows(self, state: State) -> np.ndarray:
+        """Read the variable as rows."""
+        return np.reshape(state[self.name], (-1, self.width))
+
+    def precision(self, state: State) -> np.ndarray:
+        """Give the rows' precision matrix, or its diagonal."""
+        base = np.ones(self.width) if self._matrix is None else self._matrix.one(state)
+        return self._scale.one(state) * base
+
+    def mean(self, state: State) -> np.ndarray | None:
+        """Give the rows' means, or one for all, or None if it is zero."""
+        terms = [regressor.fit(above.rows(state)) for regressor, above in self.regressions]
+        if self._known is not None:
+            known = self._known.one(state)
+            terms.append(np.reshape(known, (-1, 1)) if self.width == 1 else np.atleast_2d(known))
+        return sum(terms[1:], terms[0]) * np.ones(self.width) if terms else None
+
+    def update_mean(self, state: State, rng: np.random.Generator) -> None:
+        """Draw the coefficients here and above, and record the scatter about each mean."""
+        mean, residuals = self.mean(state), self.rows(state)
+        residuals = residuals if mean is None else residuals - mean
+        for regressor, above in self.regressions:
+            old, prior = above.rows(state), (above.precision(state), above.mean(state))
+            new = regressor.draw(rng, old, residuals, self.precision(state), *prior)
+            residuals -= regressor.fit(new - old)
+            state[above.name] = new.reshape(above._shape)
+            above.update_mean(state, rng)
+        if self._matrix is None:
+            state[f"{self.name}.squares"] = np.einsum("ik,ik->k", residuals, residuals)
+        else:
+            state[f"{self.name}.scatter"] = residuals.T @ residuals
+
+    def record_squares(self, state: State) -> None:
+        """Finish the statistics of `evidence`, here and above, once the matrices are drawn."""
+        if self._matrix is not None:
+            weighted = state[f"{self.name}.scatter"] * self._matrix.one(state)
+            state[f"{self.name}.squares"] = weighted.sum(axis=0)
+        for _, above in self.regressions:
+            above.record_squares(state)
+
+    def all_evidence(self) -> list[TensorVariable]:
+        """List `evidence`, here and above."""
+        return [
+            self.evidence,
+            *(term for _, above in self.regressions for term in above.all_evidence()),
+        ]
+
+
+class WishartPrecision:
+    """A Wishart variable and the Gaussian rows whose precision it is."""
+
+    def __init__(
+        self, symbols: Symbols, rv: TensorVariable, users: list[GaussianRows], start: State
+    ) -> None:
+        self.name, self._users = rv.name, [user.variable.name for user in users]
+        self._count = sum(len(np.atleast_2d(start[name])) for name in self._users)
+        freedom, root = parameters(rv)
+        scales = (user.scale for user in users)
+        self._parameters = symbols.formula(freedom, pt.linalg.inv(root @ root.T), *scales)
+
+    def update(self, state: State, rng: np.random.Generator) -> None:
+        """Draw it by Bartlett's decomposition: SciPy's `wishart` takes five times as long."""
+        freedom, scatter, *scales = self._parameters(state)
+        for name, scale in zip(self._users, scales, strict=True):
+            scatter = scatter + scale * state[f"{name}.scatter"]
+        size = len(scatter)
+        root = np.tril(rng.standard_normal((size, size)), -1)
+        root.flat[:: size + 1] = np.sqrt(rng.chisquare(freedom + self._count - np.arange(size)))
+        root = linalg.solve_triangular(np.linalg.cholesky(scatter).T, root, check_finite=False)
+        state[self.name] = root @ root.T

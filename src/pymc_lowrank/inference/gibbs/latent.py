@@ -1,0 +1,69 @@
+"""The observed cells, and the latent matrix at them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pymc_lowrank.inference.gibbs.regression import Targets
+from pymc_lowrank.inference.gibbs.sides import Side
+from pymc_lowrank.inference.gibbs.spectrum import Spectrum
+from pymc_lowrank.inference.gibbs.symbols import State, Symbols
+from pymc_lowrank.inference.kernels import RowIndex, cell_products
+from pymc_lowrank.models.structure import UnsupportedModelError
+
+
+def constant(symbols: Symbols, name: str) -> np.ndarray:
+    """Read data that the step holds fixed."""
+    formula = symbols.named(name)
+    if formula.inputs:
+        raise UnsupportedModelError(f"{name} must be data, not random")
+    return formula.one({})
+
+
+class Latent:
+    """The cells' positions, indexed from both sides."""
+
+    def __init__(
+        self, symbols: Symbols, sides: Sequence[Side], spectrum: Spectrum | None, start: State
+    ) -> None:
+        self.sides, self.spectrum = sides, spectrum
+        self.rows, self.cols = (constant(symbols, f"{side.dim}_index") for side in sides)
+        self.shape = m, n = tuple(len(side.factors(start)) for side in sides)
+        for positions, size in (self.rows, m), (self.cols, n):
+            if positions.min() < 0 or positions.max() >= size:
+                raise ValueError("row_index or col_index points outside the factors.")
+        self.indexes = RowIndex(self.rows, self.cols, m), RowIndex(self.cols, self.rows, n)
+        terms = symbols.structure.extra
+        self._extra = symbols.formula(sum(terms[1:], terms[0])) if terms else None
+
+    def extra(self, state: State) -> np.ndarray | None:
+        """Give the sum of the terms that are not the step's own, if there are any."""
+        return self._extra and np.broadcast_to(self._extra.one(state), self.rows.shape)
+
+    def factors(self, state: State) -> tuple[np.ndarray, np.ndarray]:
+        """Give the factors of both sides, with the spectrum in the first."""
+        left, right = (side.factors(state) for side in self.sides)
+        return (left * self.spectrum.value(state) if self.spectrum else left), right
+
+    def __call__(self, state: State, threads: int | None) -> np.ndarray:
+        """Give z at the cells."""
+        z = cell_products(*self.factors(state), self.rows, self.cols, threads)
+        for side, positions in zip(self.sides, (self.rows, self.cols), strict=True):
+            if side.offset:
+                z += side.offsets(state).take(positions)
+        return z if self._extra is None else z + self.extra(state)
+
+    def by_side(self, *values: np.ndarray | None) -> list[list[np.ndarray | None]]:
+        """Put per-cell arrays in each side's order."""
+        return [
+            [None if array is None else array.take(index.order) for array in values]
+            for index in self.indexes
+        ]
+
+    def targets(
+        self, state: State, values: np.ndarray, weights: np.ndarray | None = None
+    ) -> list[Targets]:
+        """Give each side's Gaussian targets: the values, less the extra terms."""
+        if self._extra is not None:
+            values = values - self.extra(state)
+        return [Targets(*arrays) for arrays in self.by_side(values, weights)]

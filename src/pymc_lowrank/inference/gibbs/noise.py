@@ -1,0 +1,65 @@
+"""The noise: its overall scale σ, and the precisions of rows and columns."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_lowrank.inference.gibbs.conditional import Conditional, accept
+from pymc_lowrank.inference.gibbs.gamma import GammaPrior
+from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
+from pymc_lowrank.inference.gibbs.symbols import State, Symbols
+
+
+class Noise:
+    """The noise variables. A cell's precision is row_noise · col_noise / σ²."""
+
+    def __init__(
+        self,
+        symbols: Symbols,
+        gammas: dict[str, GammaPrior],
+        cells: int,
+        frozen: Collection[str],
+    ) -> None:
+        model, structure = symbols.model, symbols.structure
+        self.sigma = symbols.named("sigma").one
+        names = {
+            dim: f"{dim}_noise" for dim in ("row", "col") if f"{dim}_noise" in model.named_vars
+        }
+        self._weights = {dim: symbols.named(name).one for dim, name in names.items()}
+        self.priors = {dim: gammas[name] for dim, name in names.items() if name in gammas}
+        sigma = symbols.of(model["sigma"])
+        evidence = -cells * pt.log(sigma) - pt.dscalar("x.squares") / 2 / sigma**2
+        self._scale = Hyperparameters(symbols, "sigma", [evidence], frozen)
+        self._prior = None
+        transform = model.rvs_to_transforms.get(model["sigma"])
+        is_own = model["sigma"] in structure.hyperparameters and "sigma" not in frozen
+        if self.priors and is_own and transform and transform.name == "log":
+            self._prior = Conditional(symbols, model["sigma"])
+
+    def weights(self, state: State, dim: str) -> np.ndarray | None:
+        """Read the precisions of the rows or columns, if they have their own."""
+        return self._weights[dim](state) if dim in self._weights else None
+
+    def precisions(self, state: State, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """Give the precision of some cells, or one for all."""
+        precision = self.sigma(state) ** -2
+        for dim, positions in ("row", rows), ("col", cols):
+            if dim in self._weights:
+                precision = precision * self._weights[dim](state)[positions]
+        return precision
+
+    def update_scale(self, state: State, squares: float, rng: np.random.Generator) -> None:
+        """Draw σ, given the squared errors weighted by all else."""
+        state["x.squares"] = squares
+        self._scale.update(state, rng)
+
+    def trade(self, state: State, rng: np.random.Generator) -> None:
+        """Scale σ² and one side's precisions together, which the likelihood cannot see."""
+        for prior in self.priors.values() if self._prior else ():
+            shape, scale = prior.parameters(state)
+            weights = state[prior.name]
+            factor = rng.standard_gamma(shape * len(weights)) * scale / weights.sum()
+            trial, log_ratio = self._prior.propose(state, np.log(factor) / 2)
+            if accept(rng, log_ratio):
+                state.update(trial | {prior.name: weights * factor})

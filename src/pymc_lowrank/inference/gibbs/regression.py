@@ -1,0 +1,150 @@
+"""One side's rows given the other side: a regression, and three ways to sample it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_lowrank._threads import run_chunks
+from pymc_lowrank.inference.kernels import RowIndex, RowUpdate, cell_products, draw_rows, solve_rows
+from pymc_lowrank.inference.kernels.coordinates import scan_rows, slice_rows
+
+# Each new row is drawn with this correlation to the old one, to overshoot slow directions.
+RELAXATION = -0.6
+
+
+@dataclass
+class Targets:
+    """What a likelihood asks the latent values to fit, cell by cell in one side's order.
+
+    With a `link`, a table from `link_table`, the `values` are those of the link at z + `extra`.
+    """
+
+    values: np.ndarray
+    weights: np.ndarray | None = None
+    link: tuple | None = None
+    extra: np.ndarray | None = None
+
+
+@dataclass
+class Regression:
+    """The likelihood of a side's rows, which are drawn jointly. See `solve_rows` for the terms."""
+
+    index: RowIndex
+    targets: Targets
+    partners: np.ndarray
+    shifts: np.ndarray | None
+    row_weights: np.ndarray | float
+    partner_weights: np.ndarray | None
+    threads: int | None
+
+    def _options(self) -> dict:
+        return {
+            "shifts": self.shifts,
+            "row_weights": self.row_weights,
+            "other_weights": self.partner_weights,
+            "cell_weights": self.targets.weights,
+            "threads": self.threads,
+        }
+
+    def draw(
+        self,
+        rng: np.random.Generator,
+        rows: np.ndarray,
+        precision: np.ndarray,
+        linear: np.ndarray | None,
+    ) -> RowUpdate:
+        """Move the rows, reversibly, under a Gaussian prior."""
+        return draw_rows(
+            self.index, self.targets.values, self.partners, precision, linear=linear, rng=rng,
+            current=rows, relaxation=RELAXATION, **self._options(),
+        )  # fmt: skip
+
+    def measure(self, rows: np.ndarray) -> RowUpdate:
+        """Describe the fit of some rows without moving them."""
+        # The prior plays no part, but must outweigh the data for the solve to count as sound.
+        firm = 1e20 * np.eye(rows.shape[1])
+        arguments = self.index, self.targets.values, self.partners, firm
+        return solve_rows(*arguments, current=rows, relaxation=1, **self._options())
+
+    def _by_cell(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give each column's partners, a column of ones included, and each cell's weight and z."""
+        index = self.index
+        own = np.repeat(np.arange(len(rows), dtype=np.int32), index.counts)
+        partners = np.ones((rows.shape[1], len(self.partners)))
+        partners[: self.partners.shape[1]] = self.partners.T
+        weights = np.broadcast_to(self.row_weights, len(rows))[own]
+        if self.partner_weights is not None:
+            weights *= self.partner_weights[index.indices]
+        if self.targets.weights is not None:
+            weights *= self.targets.weights
+        z = cell_products(rows, partners.T, own, index.indices, self.threads)
+        if self.shifts is not None:
+            z += self.shifts[index.indices]
+        return partners, weights, z
+
+
+class ElementwiseRegression(Regression):
+    """The same likelihood, sampled one entry at a time as in the GASR paper."""
+
+    def draw(
+        self,
+        rng: np.random.Generator,
+        rows: np.ndarray,
+        precision: np.ndarray,
+        linear: np.ndarray | None,
+        radii: np.ndarray | None = None,
+    ) -> RowUpdate:
+        """Move the rows, holding the first columns within balls of the given `radii` if any."""
+        partners, weights, z = self._by_cell(rows)
+        cells = (
+            self.index.indptr,
+            self.index.indices.view(np.uint32),
+            weights,
+            self.targets.values - z,
+        )
+        rows, radii = np.array(rows, order="C"), np.empty(0) if radii is None else np.abs(radii)
+        scan_rows(rng, cells, partners, _prior(rows, precision, linear), radii, rows)
+        return self.measure(rows)
+
+
+class LinkedRegression(Regression):
+    """A likelihood through a monotone link, which is not Gaussian in the rows."""
+
+    def draw(
+        self,
+        rng: np.random.Generator,
+        rows: np.ndarray,
+        precision: np.ndarray,
+        linear: np.ndarray | None,
+    ) -> RowUpdate:
+        """Move the entries in a random order, which makes the whole move reversible."""
+        order = rng.permutation(rows.shape[1])
+        return self._slice(rng, rows, _prior(rows, precision, linear), order)
+
+    def measure(self, rows: np.ndarray) -> RowUpdate:
+        """Describe the fit of some rows without moving them."""
+        unused = _prior(rows, np.eye(rows.shape[1]), None)
+        return self._slice(np.random.default_rng(0), rows, unused, np.arange(0))
+
+    def _slice(
+        self, rng: np.random.Generator, rows: np.ndarray, prior: tuple, order: np.ndarray
+    ) -> RowUpdate:
+        index, targets = self.index, self.targets
+        partners, weights, z = self._by_cell(rows)
+        if targets.extra is not None:
+            z += targets.extra
+        cells = index.indptr, index.indices.view(np.uint32), weights, z, targets.values
+        outputs = rows, errors = np.array(rows, order="C"), np.empty(len(rows))
+        seeds = rng.integers(2**63, size=len(index.bounds) - 1)
+
+        def work(chunk: int) -> None:
+            span = tuple(index.bounds[chunk : chunk + 2].tolist())
+            source = np.random.default_rng(seeds[chunk])
+            slice_rows(source, span, cells, partners, prior, targets.link, order, outputs)
+
+        run_chunks(work, len(seeds), self.threads)
+        return RowUpdate(rows, errors / self.row_weights, np.empty((0, 0)))
+
+
+def _prior(rows: np.ndarray, precision: np.ndarray, linear: np.ndarray | None) -> tuple:
+    return np.array(precision, order="C"), np.full(rows.shape, 0.0 if linear is None else linear)

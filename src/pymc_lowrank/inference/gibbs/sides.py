@@ -1,0 +1,201 @@
+"""One side of the matrix: its factors and offsets, drawn together given the other side."""
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_lowrank.inference.gibbs.gaussian import GaussianPrior, Regressor, as_matrix, times
+from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
+from pymc_lowrank.inference.gibbs.regression import ElementwiseRegression, Regression
+from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, Spectrum
+from pymc_lowrank.inference.gibbs.symbols import State, Symbols
+from pymc_lowrank.inference.kernels import RowUpdate
+from pymc_lowrank.models import structure
+
+
+class Side:
+    """What both kinds of side share. The state holds factors in the model's own layout."""
+
+    def __init__(self, symbols: Symbols, side: structure.Side, start: State) -> None:
+        self.dim, self.name = side.axis
+        self.offset = side.offset and GaussianPrior(symbols, side.offset, start)
+        self.priors = [self.offset] if self.offset else []
+
+    def factors(self, state: State) -> np.ndarray:
+        """Read the factors as rows x components, without the spectrum."""
+        raise NotImplementedError
+
+    def assign(self, state: State, factors: np.ndarray) -> None:
+        """Set the factors while tuning, as nearly as their prior allows."""
+        raise NotImplementedError
+
+    def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
+        """Draw the factors and the offsets."""
+        raise NotImplementedError
+
+    def offsets(self, state: State) -> np.ndarray | None:
+        """Read the offsets, if the side has any."""
+        return state[self.offset.name] if self.offset else None
+
+    def _with_offset(
+        self, state: State, factors: np.ndarray, precision: np.ndarray, mean: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Give the rows, prior precision and prior linear term, with the offset as last column."""
+        linear = None if mean is None else times(mean, precision)
+        if not self.offset:
+            return factors, as_matrix(precision), linear
+        rank = factors.shape[1]
+        rows, joint = np.empty((len(factors), rank + 1)), np.zeros((rank + 1, rank + 1))
+        rows[:, :rank], rows[:, rank] = factors, state[self.offset.name]
+        joint[:rank, :rank], joint[rank, rank:] = as_matrix(precision), self.offset.precision(state)
+        level = self.offset.mean(state)
+        parts = [part for part in (linear, level) if part is not None]
+        if not parts:
+            return rows, joint, None
+        both = np.zeros((max(map(len, parts)), rank + 1))
+        if linear is not None:
+            both[:, :rank] = linear
+        if level is not None:
+            both[:, rank:] = level * joint[rank, rank]
+        return rows, joint, both
+
+    def _store_offset(self, state: State, rows: np.ndarray) -> np.ndarray:
+        """Keep the offsets of some new rows, and return their factors."""
+        if not self.offset:
+            return rows
+        state[self.offset.name] = rows[:, -1].copy()
+        return rows[:, :-1]
+
+
+class GaussianSide(Side):
+    """Factors under a Gaussian prior."""
+
+    def __init__(self, symbols: Symbols, side: structure.Side, start: State) -> None:
+        super().__init__(symbols, side, start)
+        assert side.factors
+        self.prior = GaussianPrior(symbols, side.factors, start)
+        self.priors.append(self.prior)
+
+    def factors(self, state: State) -> np.ndarray:
+        """Read the factors."""
+        return state[self.name]
+
+    def assign(self, state: State, factors: np.ndarray) -> None:
+        """Set the factors."""
+        state[self.name] = factors
+
+    def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
+        """Draw the factors and the offsets."""
+        prior = self.prior.precision(state), self.prior.mean(state)
+        fit = regression.draw(rng, *self._with_offset(state, state[self.name], *prior))
+        state[self.name] = self._store_offset(state, fit.rows)
+        return fit
+
+
+class BallSide(Side):
+    """Factors in the unit ball."""
+
+    def __init__(
+        self, symbols: Symbols, side: structure.Side, start: State, spectrum: Spectrum
+    ) -> None:
+        super().__init__(symbols, side, start)
+        assert side.ball is not None
+        self.ball, self.spectrum = side.ball.name, spectrum
+        self.size = start[self.ball].shape[1]
+
+    def factors(self, state: State) -> np.ndarray:
+        """Read the factors."""
+        return state[self.ball].T
+
+    def assign(self, state: State, factors: np.ndarray) -> None:
+        """Set the factors to unit vectors, drawn in to where most of the ball's volume is."""
+        state[self.ball] = factors.T * np.sqrt(self.size / (self.size + 2))
+
+    def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
+        """Draw d·u: within its ball by the paper's scheme, or freely under the scale mixture."""
+        d = self.spectrum.value(state)
+        if isinstance(regression, ElementwiseRegression):
+            rows = self._with_offset(state, self.factors(state) * d, np.zeros(len(d)), None)
+            fit = regression.draw(rng, *rows, radii=d)
+            moved = self._store_offset(state, fit.rows)
+            state[self.ball] = np.where(d == 0, self.factors(state), moved / d).T
+            return fit
+        assert isinstance(self.spectrum, FreeSpectrum)
+        precision = self.spectrum.draw_precision(state, self.size, rng)
+        trial = state.copy()
+        fit, stretched = self._move(trial, regression, precision, rng)
+        # The ball is the shadow of a sphere with two more coordinates, which no data informs.
+        slack = rng.chisquare(2, len(d)) / precision
+        trial["d"] = np.sqrt(np.einsum("ik,ik->k", stretched, stretched) + slack)
+        trial[self.ball] = (stretched / trial["d"]).T
+        if self.spectrum.accepts(state, trial, self.size, precision, rng):
+            state.update(trial)
+            return fit
+        return regression.measure(self._with_offset(state, self.factors(state) * d, d, None)[0])
+
+    def _move(
+        self, state: State, regression: Regression, precision: np.ndarray, rng: np.random.Generator
+    ) -> tuple[RowUpdate, np.ndarray]:
+        """Move d times the ball's coordinates under independent normal priors, reversibly."""
+        stretched = self.factors(state) * state["d"]
+        fit = regression.draw(rng, *self._with_offset(state, stretched, precision, None))
+        return fit, self._store_offset(state, fit.rows)
+
+
+class FeaturedBallSide(BallSide):
+    """Factors that are a point in a ball, plus features times coefficients from the same ball.
+
+    Under the scale mixture this is a Gaussian regression prior, with ridge 1/`coef_sd`².
+    """
+
+    def __init__(
+        self, symbols: Symbols, side: structure.Side, start: State, spectrum: Spectrum
+    ) -> None:
+        super().__init__(symbols, side, start, spectrum)
+        self.regressor = Regressor(symbols.named(f"{self.dim}_features").one({}))
+        self.count, name = len(self.regressor.features), f"{self.name}_coef_sd"
+        self._coef_sd = symbols.named(name).one
+        sd, squares = symbols.of(symbols.model[name]), pt.dscalar(f"{name}.squares")
+        entries = (self.size - self.count) * len(start["d"])
+        evidence = -entries * pt.log(abs(sd)) - squares / (2 * sd**2)
+        self._ridge = Hyperparameters(symbols, name, [evidence])
+
+    def factors(self, state: State) -> np.ndarray:
+        """Add the regression to the rows' own part."""
+        own, coefficients = np.split(state[self.ball].T, [self.count])
+        return own + self.regressor.fit(self._coef_sd(state) * coefficients)
+
+    def assign(self, state: State, factors: np.ndarray) -> None:
+        """Set the factors to unit vectors that owe nothing to the features."""
+        super().assign(state, np.pad(factors, ((0, self.size - self.count), (0, 0))))
+
+    def _move(
+        self, state: State, regression: Regression, precision: np.ndarray, rng: np.random.Generator
+    ) -> tuple[RowUpdate, np.ndarray]:
+        own, coefficients = np.split(state[self.ball].T * state["d"], [self.count])
+        coefficients = coefficients * self._coef_sd(state)
+        mean = self.regressor.fit(coefficients)
+        # Forwards or backwards at random, so that the three steps together are reversible.
+        for part in ("ridge", "coefficients", "rows")[:: rng.choice([1, -1])]:
+            if part == "ridge":
+                state[f"{self.name}_coef_sd.squares"] = np.sum(coefficients**2 @ precision)
+                self._ridge.update(state, rng, reversible=True)
+            elif part == "coefficients":
+                prior = precision / self._coef_sd(state) ** 2
+                coefficients = self.regressor.draw(rng, coefficients, own, precision, prior)
+                own += mean
+                mean = self.regressor.fit(coefficients)
+                own -= mean
+            else:
+                fit = regression.draw(rng, *self._with_offset(state, own + mean, precision, mean))
+                own = self._store_offset(state, fit.rows) - mean
+        return fit, np.concatenate([own, coefficients / self._coef_sd(state)])
+
+
+def read_side(
+    symbols: Symbols, side: structure.Side, start: State, spectrum: Spectrum | None
+) -> Side:
+    """Choose the updates for one side."""
+    if side.ball is None or spectrum is None:
+        return GaussianSide(symbols, side, start)
+    kind = BallSide if side.ball.name == side.axis.factors else FeaturedBallSide
+    return kind(symbols, side, start, spectrum)

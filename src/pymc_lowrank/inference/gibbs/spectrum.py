@@ -1,0 +1,168 @@
+"""The spectrum d: the Gaussian scale mixture that stands in for the ball, and the step on d."""
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy.special import gammaln
+
+from pymc_lowrank.inference.gibbs.conditional import Conditional, accept
+from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
+from pymc_lowrank.inference.gibbs.symbols import State, Symbols
+from pymc_lowrank.inference.kernels import RowUpdate
+from pymc_lowrank.inference.kernels.truncated import scan_positive
+from pymc_lowrank.models.structure import UnsupportedModelError
+
+_NUDGE = 1e-5
+
+
+class Spectrum:
+    """A spectrum that is computed from other variables, or fixed. The base of those that are free."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self.value = symbols.named("d").one
+        d = symbols.of(symbols.model["d"])
+        self._evidence = [d * (pt.dvector("d.linear") - pt.dvector("d.curvature") / 2 * d)]
+        self._parents = Hyperparameters(symbols, "d", self._evidence)
+
+    def rescale(self, state: State, fit: RowUpdate, rng: np.random.Generator) -> float:
+        """Draw d given the factors; return the change in the weighted squared error."""
+        old = self.value(state)[fit.components]
+        count = len(old)
+        sizes = np.where(old == 0, 1, old)
+        precision = fit.moments[:count, :count] / np.outer(sizes, sizes)
+        linear = -fit.moments[:count, count:].sum(axis=1) / sizes
+        self._draw(state, rng, precision, linear, fit.components)
+        step = self.value(state)[fit.components] - old
+        return step @ (precision @ (step + 2 * old) - 2 * linear)
+
+    def _draw(
+        self,
+        state: State,
+        rng: np.random.Generator,
+        precision: np.ndarray,
+        linear: np.ndarray,
+        components: slice | np.ndarray,
+    ) -> None:
+        if self._parents.conditionals:
+            self._decouple(state, rng, precision, linear, components)
+            self._parents.update(state, rng)
+
+    def _decouple(
+        self,
+        state: State,
+        rng: np.random.Generator,
+        precision: np.ndarray,
+        linear: np.ndarray,
+        components: slice | np.ndarray,
+    ) -> None:
+        """Draw a normal variable given which the likelihood of d is a product over its entries.
+
+        With D diagonal and above the precision A, y ~ N((D - A) d, D - A) cancels A's cross terms.
+        """
+        d = self.value(state)
+        roots = np.sqrt(np.maximum(np.diag(precision), 1e-300))
+        strengths, turn = np.linalg.eigh(precision / np.outer(roots, roots))
+        slack = strengths[-1] - strengths
+        inner = slack * (turn.T @ (roots * d[components]))
+        inner += np.sqrt(slack) * rng.standard_normal(len(roots))
+        state["d.curvature"], state["d.linear"] = np.zeros((2, len(d)))
+        state["d.curvature"][components] = strengths[-1] * roots**2
+        state["d.linear"][components] = linear + roots * (turn @ inner)
+
+
+class FreeSpectrum(Spectrum):
+    """A spectrum under any positive prior."""
+
+    def __init__(self, symbols: Symbols, start: State) -> None:
+        super().__init__(symbols)
+        d = symbols.model["d"]
+        self._prior = Conditional(symbols, d, transformed=False)
+        self._posterior = Conditional(symbols, d, self._evidence)
+        if np.isfinite(self._prior(start, -np.abs(start["d"][None]) - 1e-9)):
+            raise UnsupportedModelError("the prior of d must be on positive numbers")
+        self._nudges = np.exp(_NUDGE * np.eye(len(start["d"]) + 1, len(start["d"]), -1))
+
+    def allows(self, state: State, d: np.ndarray) -> bool:
+        """Tell whether the prior gives a spectrum any weight."""
+        return bool(np.isfinite(self._prior(state, d[None])))
+
+    def _density_and_shapes(self, state: State, size: int) -> tuple[float, np.ndarray]:
+        """Give the log prior, and Gamma shapes for which the mixture has its slope in log d."""
+        density = self._prior(state, state["d"] * self._nudges)
+        slopes = (density[1:] - density[0]) / _NUDGE
+        return density[0], np.maximum(size + 1 - np.where(np.isfinite(slopes), slopes, 0), 1) / 2
+
+    def draw_precision(self, state: State, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw each λ given which d·u, for u in a ball of `size` dimensions, is N(0, 1/λ)."""
+        state["d.before"] = before = self._density_and_shapes(state, size)
+        return 2 * rng.standard_gamma(before[1]) / state["d"] ** 2
+
+    def accepts(
+        self, old: State, new: State, size: int, precision: np.ndarray, rng: np.random.Generator
+    ) -> bool:
+        """Decide on a move that was reversible under the mixture's Gaussian prior."""
+
+        def weight(d: np.ndarray, density: float, shapes: np.ndarray) -> float:
+            mixing = shapes * np.log(precision * d**2 / 2) - gammaln(shapes)
+            return density + np.sum(mixing - (size + 1) * np.log(d))
+
+        after = weight(new["d"], *self._density_and_shapes(new, size))
+        return accept(rng, after - weight(old["d"], *old["d.before"]))
+
+    def _draw(
+        self,
+        state: State,
+        rng: np.random.Generator,
+        precision: np.ndarray,
+        linear: np.ndarray,
+        components: slice | np.ndarray,
+    ) -> None:
+        self._decouple(state, rng, precision, linear, components)
+        self._posterior.slice(state, rng, components)
+
+
+class ExponentialSpectrum(FreeSpectrum):
+    """A spectrum under exponential priors, for which the mixture is exact."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self.value = symbols.named("d").one
+        self._rate = symbols.formula(symbols.structure.rate).one
+
+    def allows(self, state: State, d: np.ndarray) -> bool:
+        """Tell whether the prior gives a spectrum any weight."""
+        return bool((d > 0).all())
+
+    def draw_precision(self, state: State, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw each λ given which d·u, for u in a ball of `size` dimensions, is N(0, 1/λ)."""
+        d, rate = state["d"], self._rate(state)
+        return (
+            2 * rng.standard_gamma((size + 1) / 2, len(d)) + rng.wald(rate * d, (rate * d) ** 2)
+        ) / d**2
+
+    def accepts(
+        self, old: State, new: State, size: int, precision: np.ndarray, rng: np.random.Generator
+    ) -> bool:
+        """Accept every move."""
+        return True
+
+    def _draw(
+        self,
+        state: State,
+        rng: np.random.Generator,
+        precision: np.ndarray,
+        linear: np.ndarray,
+        components: slice | np.ndarray,
+    ) -> None:
+        d = state["d"].copy()
+        part = d[components]
+        scan_positive(rng, precision, linear - (self._rate(state) + 0 * d)[components], part)
+        d[components] = part
+        state["d"] = d
+
+
+def read_spectrum(symbols: Symbols, start: State) -> Spectrum | None:
+    """Choose the treatment that the model's spectrum allows, if it has one."""
+    if symbols.structure.rate is not None:
+        return ExponentialSpectrum(symbols)
+    if symbols.structure.spectrum is not None:
+        return FreeSpectrum(symbols, start)
+    return Spectrum(symbols) if "d" in symbols.model.named_vars else None

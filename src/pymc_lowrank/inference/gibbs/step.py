@@ -1,0 +1,191 @@
+"""The adapter that makes the sweep a PyMC step method."""
+
+from collections.abc import Sequence
+from multiprocessing import current_process
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.step_methods import STEP_METHODS
+from pymc.step_methods.compound import BlockedStep, Competence
+from pymc.util import get_random_generator, get_value_vars_from_user_vars
+
+from pymc_lowrank._threads import available_cores, single_threaded_blas
+from pymc_lowrank.inference.gibbs import mcem, start
+from pymc_lowrank.inference.gibbs.sweep import Sweep
+from pymc_lowrank.inference.gibbs.symbols import Codec, Point, State, Symbols
+from pymc_lowrank.inference.graph import start_point
+from pymc_lowrank.models.structure import Structure, UnsupportedModelError
+
+_CHOICES = {"scheme": ("blocked", "elementwise"), "hyperparameters": ("sample", "mcem")}
+# The tuning sweeps before which a chain that made its own start untangles its factors.
+_UNTANGLE_AT = (4, 8, 16, 32)
+_LINEAR_SWEEPS = 12
+
+
+class LowRankGibbs(BlockedStep):
+    """A Gibbs step for low-rank models, which `pm.sample` picks by itself.
+
+    Parameters
+    ----------
+    vars : list of variables, optional
+        By default, all that it can sample. `pm.sample` finds methods for the others.
+    scheme : {"blocked", "elementwise"}
+        Draw whole rows with over-relaxation, or one entry at a time as the GASR paper does.
+    hyperparameters : {"sample", "mcem"}
+        Sample a, b and σ, or estimate them by Monte Carlo EM while tuning and then hold them.
+    sweeps : int
+        Sweeps in each draw. An odd number keeps more of the gain from over-relaxation.
+    threads : int, optional
+        Threads for the row kernel. The draws do not depend on it. By default all cores, or
+        a quarter of them when `pm.sample` runs chains in processes of their own.
+    model : pymc.Model, optional
+    initial_point, compile_kwargs, rng, blocked
+        As for any PyMC step.
+
+    Attributes
+    ----------
+    methods : dict
+        How each of the step's variables is updated, by name.
+
+    Raises
+    ------
+    ValueError
+        If the model, or one of `vars`, is not one that it can sample correctly.
+    """
+
+    name = "low_rank_gibbs"
+    default_tune_steps = 300
+    stats_dtypes_shapes = {f"mcem_{name}": (np.float64, []) for name in ("sigma", "a", "b")}  # noqa: RUF012
+
+    def __new__(cls, vars: Any = None, **kwargs: Any) -> Any:
+        """Pass `vars` on only if given: PyMC would take None for a variable."""
+        return (
+            super().__new__(cls, **kwargs) if vars is None else super().__new__(cls, vars, **kwargs)
+        )
+
+    def __init__(
+        self,
+        vars: Sequence[Any] | None = None,
+        *,
+        scheme: str = "blocked",
+        hyperparameters: str = "sample",
+        sweeps: int = 1,
+        threads: int | None = None,
+        model: pm.Model | None = None,
+        initial_point: Point | None = None,
+        compile_kwargs: dict | None = None,
+        rng: Any = None,
+        blocked: bool = True,
+    ) -> None:
+        for name, value in ("scheme", scheme), ("hyperparameters", hyperparameters):
+            if value not in _CHOICES[name]:
+                raise ValueError(f"{name} must be one of {_CHOICES[name]}, not {value!r}.")
+        for name, count in ("sweeps", sweeps), ("threads", 1 if threads is None else threads):
+            if not isinstance(count, Integral) or count < 1:
+                raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
+        model = pm.modelcontext(model)
+        structure = _read(model, vars)
+        if scheme == "elementwise" and structure.has_ball_features:
+            raise UnsupportedModelError(
+                "the element-wise scheme has no update for features in a ball"
+            )
+        if scheme == "elementwise" and "link" in model.named_vars:
+            raise UnsupportedModelError("the element-wise scheme has no update through a link")
+        if "d" in model.named_vars and structure.spectrum is None:
+            scheme = "elementwise"  # the blocked scheme moves d, so it needs d's own density
+        self.vars = [model.rvs_to_values[rv] for rv in structure.variables]
+        self.sweeps, self.threads = sweeps, threads
+        self._estimated = mcem.estimated_names(structure) if hyperparameters == "mcem" else []
+        self.methods = _describe(structure, scheme, self._estimated)
+        symbols = Symbols(structure)
+        self._codec = Codec(symbols, structure.variables)
+        with single_threaded_blas(), np.errstate(all="ignore"):
+            state = self._codec.decode(initial_point or start_point(model))
+            self._sweep = Sweep(symbols, state, scheme == "elementwise", self._estimated)
+        self.setup_chain(get_random_generator(rng), self.default_tune_steps, 0)
+
+    @staticmethod
+    def competence(var: Any, has_grad: bool) -> Competence:
+        """Claim the variables that `Cells.observe` marked."""
+        return Competence.IDEAL if getattr(var.tag, "low_rank", False) else Competence.INCOMPATIBLE
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        """Forget the previous chain."""
+        super().setup_chain(rng, tune, draws)
+        self.tune, self._is_first = tune > 0, True
+        # The number of sweeps since the chain made its own start, if it did.
+        self._age: int | None = None
+        self._mcem = mcem.MonteCarloEM(self._estimated, len(self._sweep.latent.rows))
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, float]]]:
+        """Make one draw. After tuning it depends on `point` and the generator alone."""
+        is_worker = current_process().name.startswith("worker_chain")
+        threads = self.threads or max(available_cores() // (4 if is_worker else 1), 1)
+        # Candidates outside a prior's support give NaN, and are refused.
+        with single_threaded_blas(), np.errstate(all="ignore"):
+            state = self._codec.decode(point)
+            if self._is_first:
+                self._begin(state)
+            for _ in range(self.sweeps):
+                if self.tune:
+                    self._tune(state, threads)
+                else:
+                    self._sweep(state, self.rng, threads)
+            point = self._codec.encode(state, point)
+        stats = dict.fromkeys(self.stats_dtypes_shapes, np.nan)
+        return point, [stats | {f"mcem_{name}": float(state[name]) for name in self._estimated}]
+
+    def _begin(self, state: State) -> None:
+        self._is_first = False
+        if invalid := [name for name, value in state.items() if not np.isfinite(value).all()]:
+            raise ValueError(f"The starting value of {invalid[0]} is outside its prior's support.")
+        if not any(side.factors(state).any() for side in self._sweep.sides):
+            if self._estimated and not self.tune:
+                raise ValueError(
+                    'hyperparameters="mcem" estimates while tuning, so it needs tune > 0.'
+                )
+            start.disperse(self._sweep.latent, state, self._sweep.likelihood.unit, self.rng)
+            self._age = 0
+
+    def _tune(self, state: State, threads: int) -> None:
+        if self._age in _UNTANGLE_AT:
+            start.untangle(self._sweep.latent, state)
+        early = self._age is not None and self._age < _LINEAR_SWEEPS
+        self._sweep(state, self.rng, threads, early)
+        if self._age is not None:
+            self._age += 1
+        if self._estimated:
+            self._mcem.update(state)
+
+
+def _read(model: pm.Model, vars: Sequence[Any] | None) -> Structure:
+    if vars is None:
+        return Structure(model)
+    wanted = [model.values_to_rvs[value] for value in get_value_vars_from_user_vars(vars, model)]
+    structure = Structure(model, wanted)
+    if dropped := [rv.name for rv in wanted if rv not in structure.variables]:
+        raise ValueError(
+            f"LowRankGibbs has no correct update for {', '.join(dropped)} in this model. Pass "
+            "step=LowRankGibbs() to pm.sample: it then takes what it can, and PyMC the rest."
+        )
+    return structure
+
+
+def _describe(structure: Structure, scheme: str, estimated: list[str]) -> dict[str, str]:
+    linked = "link" in structure.model.named_vars
+    methods = dict.fromkeys(structure.conjugate, "conjugate Gibbs")
+    for rv, route in structure.hyperparameters.items():
+        sampled = "Metropolis" if route == "nu" else "slice"
+        methods[rv] = "Monte Carlo EM" if rv.name in estimated else sampled
+    for side in structure.sides:
+        rows = [part.variable for part in (side.factors, side.offset) if part]
+        for rv in rows if side.ball is None else [side.ball, *rows]:
+            methods[rv] = "elliptical slice" if linked else f"{scheme} Gibbs"
+    if structure.spectrum is not None and (linked or structure.rate is None):
+        methods[structure.spectrum] = "Metropolis" if linked else "slice, with Metropolis on rows"
+    return {rv.name: methods[rv] for rv in structure.variables}
+
+
+STEP_METHODS.append(LowRankGibbs)

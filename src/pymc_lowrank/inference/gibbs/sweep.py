@@ -1,0 +1,140 @@
+"""One sweep over all the step's variables."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from pymc_lowrank.inference.gibbs.gamma import GammaPrior
+from pymc_lowrank.inference.gibbs.gaussian import WishartPrecision
+from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
+from pymc_lowrank.inference.gibbs.latent import Latent
+from pymc_lowrank.inference.gibbs.likelihoods import Likelihood, Robust
+from pymc_lowrank.inference.gibbs.monotone import Monotone
+from pymc_lowrank.inference.gibbs.noise import Noise
+from pymc_lowrank.inference.gibbs.ordinal import Ordinal
+from pymc_lowrank.inference.gibbs.regression import (
+    ElementwiseRegression,
+    LinkedRegression,
+    Regression,
+    Targets,
+)
+from pymc_lowrank.inference.gibbs.sides import read_side
+from pymc_lowrank.inference.gibbs.spectrum import read_spectrum
+from pymc_lowrank.inference.gibbs.symbols import State, Symbols
+from pymc_lowrank.models.structure import PRIORS
+
+# Each squared error counts as this share of the data's size, squared, more than it is. Otherwise σ
+# would fall without end on noiseless data.
+NOISE_FLOOR = 1e-5
+_LIKELIHOODS = {
+    "cutpoints": Ordinal,
+    "link": Monotone,
+    "nu": Robust,
+    "lower": Robust,
+    "upper": Robust,
+}
+
+
+class Sweep:
+    """All the conditionals of a model, in order.
+
+    Parameters
+    ----------
+    symbols : Symbols
+    start : State
+        Any state, for the variables' shapes.
+    elementwise : bool
+        Draw factors one entry at a time.
+    frozen : collection of str
+        Hyperparameters to leave alone.
+    """
+
+    def __init__(
+        self, symbols: Symbols, start: State, elementwise: bool, frozen: Collection[str]
+    ) -> None:
+        structure, named = symbols.structure, symbols.model.named_vars
+        self.spectrum = read_spectrum(symbols, start)
+        self.sides = [read_side(symbols, side, start, self.spectrum) for side in structure.sides]
+        self.latent = Latent(symbols, self.sides, self.spectrum, start)
+        self._gaussians = [prior for side in self.sides for prior in side.priors]
+        self._wisharts = [
+            WishartPrecision(symbols, *item, start) for item in structure.wisharts.items()
+        ]
+        self._gammas = {rv.name: GammaPrior(symbols, rv, start) for rv in structure.gammas}
+        self._rates = (
+            self._gammas[structure.rate.name] if structure.rate in structure.gammas else None
+        )
+        evidence = [term for prior in self._gaussians for term in prior.all_evidence()]
+        evidence += [prior.evidence for prior in self._gammas.values()]
+        self._hyperparameters = [
+            Hyperparameters(symbols, route, evidence, frozen) for route in (PRIORS, None)
+        ]
+        self.noise = Noise(symbols, self._gammas, len(self.latent.rows), frozen)
+        kind = next((kind for name, kind in _LIKELIHOODS.items() if name in named), Likelihood)
+        self.likelihood = kind(symbols, self.latent, self.noise)
+        self._regression = ElementwiseRegression if elementwise else Regression
+
+    def __call__(
+        self, state: State, rng: np.random.Generator, threads: int | None, early: bool = False
+    ) -> None:
+        """Update the state. An `early` sweep ignores the link, to find a start for it."""
+        self._update_priors(state, rng)
+        if early and isinstance(self.likelihood, Monotone):
+            targets = self.likelihood.linear_targets(state)
+        else:
+            targets = self.likelihood.targets(state, rng, threads)
+        # A half-sweep's sums serve either its rows' noise or the spectrum, as each outdates the other.
+        quiet = [i for i, side in enumerate(self.sides) if side.dim not in self.noise.priors]
+        rescaled = None
+        if self.spectrum and not targets[0].link:
+            rescaled = quiet[-1] if quiet else rng.integers(2)
+        for i in (0, 1):
+            squares = self._update_side(state, i, targets[i], i == rescaled, rng, threads)
+        self.noise.update_scale(state, squares, rng)
+        self.noise.trade(state, rng)
+
+    def _update_priors(self, state: State, rng: np.random.Generator) -> None:
+        for prior in self._gaussians:
+            prior.update_mean(state, rng)
+        for wishart in self._wisharts:
+            wishart.update(state, rng)
+        for prior in self._gaussians:
+            prior.record_squares(state)
+        if self._rates:
+            self._rates.draw(state, rng, 1, state["d"])
+        for gamma in self._gammas.values():
+            gamma.record_sums(state)
+        for group in self._hyperparameters:
+            group.update(state, rng)
+
+    def _update_side(
+        self,
+        state: State,
+        i: int,
+        targets: Targets,
+        rescale: bool,
+        rng: np.random.Generator,
+        threads: int | None,
+    ) -> float:
+        """Draw one side; return the squared error, weighted by all but σ."""
+        side, other, index = self.sides[i], self.sides[1 - i], self.latent.indexes[i]
+        variance = self.noise.sigma(state) ** 2
+        weights, partner_weights = (self.noise.weights(state, s.dim) for s in (side, other))
+        regression = (LinkedRegression if targets.link else self._regression)(
+            index, targets, other.factors(state), other.offsets(state),
+            (1.0 if weights is None else weights) / variance, partner_weights, threads,
+        )  # fmt: skip
+        fit = side.update(state, regression, rng)
+        floor = (NOISE_FLOOR * self.likelihood.unit) ** 2 * index.counts
+        squares = fit.squares + (
+            floor if partner_weights is None else floor * partner_weights.mean()
+        )
+        change = 0.0
+        if rescale and self.spectrum:
+            change = variance * self.spectrum.rescale(state, fit, rng)
+        elif prior := self.noise.priors.get(side.dim):
+            prior.draw(state, rng, index.counts / 2, squares / (2 * variance))
+            weights = state[prior.name]
+        total = squares.sum() if weights is None else weights @ squares
+        # Rounding in the change must not outweigh a nearly perfect fit.
+        return max(total + change, total * 1e-6)

@@ -1,0 +1,161 @@
+"""The observed cells inside a PyMC model: what every model starts from and ends with."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.tensor import TensorVariable
+
+from pymc_lowrank.models import factors, features, formulas, likelihoods, priors, structure
+from pymc_lowrank.models.formulas import AXES
+from pymc_lowrank.models.priors import Dims, Prior
+from pymc_lowrank.observations import Observations
+from pymc_lowrank.scaling import Standardize, column_scaling
+
+
+class Cells:
+    """Put a table's observed cells, dims and scaling into the current model.
+
+    Every builder is `Cells`, then factors named U and V and perhaps a spectrum named d, then
+    `observe`. A model written by hand that way is sampled just as fast.
+
+    Parameters
+    ----------
+    data : Observations, or anything that `Observations.from_matrix` takes
+    max_rank : int
+        The number of components. It is capped at the smaller side of the matrix.
+    standardize : bool, "global" or "column"
+        How to put the data on a working scale. True tells from the data.
+    priors : dict, optional
+        Replacements for default priors, by variable name. See `pymc_lowrank.models.priors`.
+    noise : {"shared", "row", "col", "both"}
+        Who has a noise level of their own.
+    likelihood : {"normal", "student_t", "binary", "ordinal", "monotone"}
+    lower, upper : number, or one per column or per cell, optional
+        Censoring limits: a value at its limit means "this or beyond". NaN means no limit.
+    row_features, col_features : DataFrame, optional
+        Side information, indexed by label. Columns may be numbers or categories, with gaps.
+    mask_features : bool
+        Also learn from which cells are observed, which tells much in ratings.
+
+    Attributes
+    ----------
+    unit : float
+        The size of the values on the working scale: 1 for standardised data.
+    spectrum_scale, factor_scale : float
+        The size of each d, or of each Gaussian factor, that would together explain the data.
+
+    Examples
+    --------
+    >>> from pymc_lowrank.models import UnitBall
+    >>> with pm.Model():
+    ...     cells = Cells([[1.0, 2.0, np.nan], [2.0, 4.1, 5.9]], max_rank=2)
+    ...     U = UnitBall("U", dims=("component", "row"))
+    ...     V = UnitBall("V", dims=("component", "col"))
+    ...     d = pm.HalfCauchy("d", cells.spectrum_scale, dims="component")
+    ...     x = cells.observe(cells.product() + cells.offsets())
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        max_rank: int = 32,
+        *,
+        standardize: Standardize = True,
+        priors: Mapping[str, Prior] | None = None,
+        noise: str = "shared",
+        likelihood: str = "normal",
+        lower: Any = None,
+        upper: Any = None,
+        row_features: Any = None,
+        col_features: Any = None,
+        mask_features: bool = False,
+    ) -> None:
+        if not isinstance(max_rank, Integral) or max_rank < 1:
+            raise ValueError(f"max_rank must be a whole number of at least 1, not {max_rank!r}.")
+        self.model = model = pm.modelcontext(None)
+        self.observations = obs = Observations.coerce(data)
+        self.likelihood = likelihoods.Likelihood(obs, likelihood, noise, lower, upper)
+        self.rank = min(int(max_rank), *obs.shape)
+        self._priors = dict(priors or {})
+        self._replaceable: list[str] = []
+
+        labels = {"row": _coordinate(obs.row_labels), "col": _coordinate(obs.col_labels)}
+        model.add_coords(labels | {"component": range(self.rank)})
+        model.add_coord("cell", length=len(obs))
+        pm.Data("row_index", obs.rows, dims="cell")
+        pm.Data("col_index", obs.cols, dims="cell")
+        loc, scale = column_scaling(obs, standardize and not self.likelihood.is_discrete)
+        pm.Data("loc", loc, dims="col")
+        pm.Data("scale", scale, dims="col")
+        self.unit = 1.0
+        if not (standardize or self.likelihood.is_discrete):
+            self.unit = float(np.linalg.norm(obs.values) / np.sqrt(len(obs))) or 1.0
+        self.spectrum_scale = self.unit * float(np.prod(obs.shape, dtype=float) / self.rank) ** 0.5
+        self.factor_scale = (self.unit**2 / self.rank) ** 0.25
+        features.add(obs, "row", row_features, mask_features)
+        features.add(obs.transpose(), "col", col_features, mask_features)
+
+    def prior(self, name: str, default: Prior, scale: Any = 1.0, dims: Dims = ()) -> Any:
+        """Make a variable from the user's prior for it, or else from `default`.
+
+        A variable that the model already has by that name is used as it is.
+        """
+        if name in self.model.named_vars:
+            return self.model[name]
+        self._replaceable.append(name)
+        return priors.create(self._priors.get(name, default), name, dims, scale)
+
+    def product(self) -> TensorVariable:
+        """Sum U·d·V at the observed cells, from the model's variables with those names."""
+        for axis in AXES:
+            dims = tuple(self.model.named_vars_to_dims.get(axis.factors, ()))
+            if set(dims) != {axis.dim, "component"}:
+                raise ValueError(
+                    f"The model needs a variable {axis.factors!r} with dims {axis.dim!r} and "
+                    '"component".'
+                )
+        return formulas.product(self.model)
+
+    def offsets(self) -> TensorVariable:
+        """Make an offset for each row and each column, and add them up at the observed cells."""
+        row, col = (
+            formulas.at_cells(self.model, factors.offset(self, axis.dim), axis.dim) for axis in AXES
+        )
+        return row + col
+
+    def observe(self, z: TensorVariable) -> TensorVariable:
+        """Add the noise and the observed variable x, and tell `pm.sample` about the Gibbs step.
+
+        Parameters
+        ----------
+        z : TensorVariable
+            Each observed cell's latent value on the working scale: `product`, plus other terms.
+        """
+        extra = structure.extra_terms(self.model, z)
+        if extra is None:
+            raise ValueError("z must be a sum in which cells.product() is one term.")
+        x = self.likelihood.observe(self, z)
+        for name in self._priors.keys() - self._replaceable:
+            close = get_close_matches(str(name), self._replaceable, n=1)
+            raise ValueError(
+                f"The model has no prior named {name!r}. "
+                + (f"Did you mean {close[0]!r}? " if close else "")
+                + f"It has {', '.join(self._replaceable)}."
+            )
+        traits = self.likelihood.traits + ["extra_terms"] * bool(extra)
+        traits += ["fixed_rank"] * structure.has_fixed_rank(self.model)
+        self.model.add_coord("trait", traits)
+        pm.Data("traits", np.ones(len(traits)), dims="trait")
+        structure.tag(self.model)
+        return x
+
+
+def _coordinate(labels: pd.Index) -> pd.Index:
+    # ArviZ would read tuples as a second axis.
+    nested = labels.nlevels > 1 or isinstance(labels[0], tuple)
+    return pd.Index([str(label) for label in labels]) if nested else labels

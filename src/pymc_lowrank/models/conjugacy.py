@@ -1,0 +1,132 @@
+"""Recognising the priors whose conditionals have a closed form."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor import scalar
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle
+
+from pymc_lowrank.models.graphs import Dependencies, bare, op_of, parameters, same, summands
+
+
+@dataclass(eq=False)
+class GaussianRows:
+    """A variable whose rows are independent normals with one precision: `scale` times `matrix`.
+
+    Their mean is the `known` terms, plus the `regressions`: features times coefficients that are
+    Gaussian rows too. No features means an intercept. Rows that are not `wide` are numbers.
+    """
+
+    variable: TensorVariable
+    wide: bool
+    scale: TensorVariable
+    matrix: TensorVariable | None
+    known: list[TensorVariable] = field(default_factory=list)
+    regressions: list[tuple[TensorVariable | None, "GaussianRows"]] = field(default_factory=list)
+
+    def walk(self) -> Iterator["GaussianRows"]:
+        """Yield these rows and all the coefficients above them."""
+        yield self
+        for _, coefficients in self.regressions:
+            yield from coefficients.walk()
+
+
+def gaussian_rows(
+    variable: TensorVariable, wide: bool, graph: Dependencies, free: Collection[TensorVariable]
+) -> GaussianRows | None:
+    """Read a variable as Gaussian rows, with those regressions whose coefficients are `free`."""
+    if variable not in free or any(variable.type.broadcastable[:-1] if wide else ()):
+        return None
+    if graph.is_plain(variable, pm.Normal):
+        mean, spread = parameters(variable)
+        if spread.ndim > wide or graph.model.rvs_to_transforms[variable]:
+            return None
+        rows = GaussianRows(variable, wide, spread.astype("float64") ** -2, None)
+    elif wide and graph.is_plain(variable, pm.MvNormal):
+        mean, spread = parameters(variable)
+        if spread.ndim > 2 or graph.model.rvs_to_transforms[variable]:
+            return None
+        rows = GaussianRows(variable, wide, *_split_precision(spread))
+    else:
+        return None
+    terms = summands(mean)
+    for position, term in enumerate(terms):
+        features, candidate = _split_product(term)
+        elsewhere = [spread, *terms[:position], *terms[position + 1 :]]
+        coefficients = (
+            variable.ndim == wide + 1
+            and candidate.ndim == wide + (features is not None)
+            and (features is None or (features.ndim == 2 and not graph.of([features])))
+            and not (wide and candidate.type.broadcastable[-1] > variable.type.broadcastable[-1])
+            and graph.children(candidate) == [variable]
+            and candidate not in graph.of(elsewhere)
+            and gaussian_rows(candidate, wide, graph, free)
+        )
+        if coefficients:
+            rows.regressions.append((features, coefficients))
+        else:
+            rows.known.append(term)
+    return rows
+
+
+def _split_precision(covariance: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+    """Write the inverse of a covariance as a number times a matrix."""
+    one = pt.constant(1.0, dtype="float64")
+    if type(op_of(covariance)).__name__ != "MatrixInverse":
+        return one, pt.linalg.inv(covariance)
+    precision = bare(covariance.owner.inputs[0])
+    if isinstance(op_of(precision), scalar.Mul):
+        number, *rest = sorted(map(bare, precision.owner.inputs), key=lambda part: part.ndim)
+        if number.ndim == 0 and len(rest) == 1:
+            return number.astype("float64"), rest[0]
+    return one, precision
+
+
+def _split_product(term: TensorVariable) -> tuple[TensorVariable | None, TensorVariable]:
+    """Write a term as features @ coefficients, or else as itself with no features."""
+    inner = term.owner.inputs[0] if isinstance(op_of(term), DimShuffle) else term
+    if inner.owner and len(inner.owner.inputs) == 2:
+        features, coefficients = inner.owner.inputs
+        if isinstance(op_of(coefficients), DimShuffle):
+            coefficients = coefficients.owner.inputs[0]
+        if features.ndim == 2 and coefficients.ndim == term.ndim > 0:
+            products = (multiply(features, coefficients) for multiply in (pt.matmul, pt.dot))
+            if type(op_of(inner)).__name__ == "Dot" and any(same(term, p) for p in products):
+                return features, bare(coefficients)
+    return None, term
+
+
+def wisharts(
+    rows: list[GaussianRows], graph: Dependencies, free: Collection[TensorVariable]
+) -> dict[TensorVariable, list[GaussianRows]]:
+    """Find the Wishart variables that are the precision of some of `rows` and nothing else."""
+    found = {}
+    for matrix in (part.matrix for part in rows):
+        if matrix in free and graph.is_plain(matrix, pm.Wishart):
+            users = [part for part in rows if part.matrix is matrix]
+            others = graph.of(term for part in users for term in (part.scale, *part.known))
+            if set(graph.children(matrix)) == {u.variable for u in users} and matrix not in others:
+                found[matrix] = users
+    return found
+
+
+def is_shared_gamma(
+    variable: TensorVariable, graph: Dependencies, free: Collection[TensorVariable]
+) -> bool:
+    """Tell a free vector of Gamma variables with one shape and one rate."""
+    return (
+        variable in free
+        and graph.is_plain(variable, pm.Gamma)
+        and variable.ndim == 1
+        and not any(parameter.ndim for parameter in parameters(variable))
+    )
+
+
+def exponential_rate(variable: TensorVariable) -> TensorVariable:
+    """Return the rate of an exponential variable, which PyTensor holds as its reciprocal."""
+    (scale,) = parameters(variable)
+    is_reciprocal = isinstance(op_of(scale), scalar.Reciprocal)
+    return bare(scale.owner.inputs[0]) if is_reciprocal else 1 / scale

@@ -1,0 +1,181 @@
+"""Features of rows or columns: the user's side information, and the pattern of observed cells.
+
+The model keeps the encoding beside the features, so that new rows can be encoded alike.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import sparse
+
+from pymc_lowrank import _labels, _memory, _tables
+from pymc_lowrank.observations import Observations
+
+MASK_RANK = 64
+MOST_FEATURES = 5000
+_OTHER = {"row": "col", "col": "row"}
+
+
+def add(obs: Observations, dim: str, given: Any, from_mask: bool) -> None:
+    """Add the features of the rows of `obs`, if there are any, as the model's `dim` features."""
+    model = pm.modelcontext(None)
+    groups = [] if given is None else [_encode(_align(given, obs.row_labels, dim), dim)]
+    if from_mask:
+        mask = sparse.csr_array((np.ones(len(obs), np.float32), (obs.rows, obs.cols)), obs.shape)
+        basis = _leading_directions(_balanced(mask))
+        model.add_coord(f"{dim}_mask", range(basis.shape[1]))
+        pm.Data(f"{dim}_mask_basis", basis, dims=(_OTHER[dim], f"{dim}_mask"))
+        groups.append(_describe(mask, basis))
+    if not groups:
+        return
+    raw = pd.concat([group.reset_index(drop=True) for group in groups], axis=1)
+    if raw.columns.has_duplicates:
+        raise ValueError(
+            f"Two {dim} features are named {raw.columns[raw.columns.duplicated()][0]}."
+        )
+    centre = raw.mean().fillna(0).to_numpy()
+    scale = np.concatenate([_scales(group) for group in groups])
+    model.add_coord(f"{dim}_feature", raw.columns)
+    pm.Data(f"{dim}_feature_centre", centre, dims=f"{dim}_feature")
+    pm.Data(f"{dim}_feature_scale", scale, dims=f"{dim}_feature")
+    pm.Data(f"{dim}_features", _standardise(raw, centre, scale), dims=(dim, f"{dim}_feature"))
+
+
+def new_features(
+    constant_data: Mapping[str, Any], dim: str, partners: Any, given: Any = None
+) -> np.ndarray:
+    """Encode the features of new rows or columns as the model's own were encoded.
+
+    Parameters
+    ----------
+    constant_data : xarray.Dataset
+        That group of the trace.
+    dim : {"row", "col"}
+    partners : scipy.sparse array
+        One line for each new row, which counts its observations in each of the model's columns.
+    given : DataFrame, optional
+        Side information, one line for each new row, in order. What is lacking counts as average.
+    """
+    centre, scale = (constant_data[f"{dim}_feature_{part}"] for part in ("centre", "scale"))
+    names = pd.Index(centre[f"{dim}_feature"].to_numpy())
+    groups = [pd.DataFrame(index=range(partners.shape[0]))]
+    if given is not None:
+        groups.append(_encode(pd.DataFrame(given), dim, names).reset_index(drop=True))
+    if f"{dim}_mask_basis" in constant_data:
+        basis = constant_data[f"{dim}_mask_basis"].to_numpy()
+        groups.append(_describe(sparse.csr_array(partners), basis))
+    raw = pd.concat(groups, axis=1).reindex(columns=names)
+    return _standardise(raw, centre.to_numpy(), scale.to_numpy())
+
+
+def _standardise(raw: pd.DataFrame, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return np.nan_to_num((raw.to_numpy(np.float64) - centre) / scale)
+
+
+def _scales(group: pd.DataFrame) -> np.ndarray:
+    """Give each of a group's variables the same weight, and the whole group a variance of one."""
+    variance = group.var(ddof=0).where(group.max() > group.min(), 0.0)
+    # The columns of one variable, such as a category's indicators, keep their relative sizes.
+    variables = np.array(group.attrs["variables"])
+    by_variable = variance.groupby(variables).transform("sum").to_numpy()
+    count = len(set(variables[by_variable > 0]))
+    return np.where(by_variable > 1e-60, np.sqrt(by_variable * max(count, 1)), np.inf)
+
+
+def _align(given: Any, labels: pd.Index, dim: str) -> pd.DataFrame:
+    """Put side information in the order of the labels, with gaps for those that it lacks."""
+    if hasattr(given, "to_pandas"):
+        given = given.to_pandas()
+    if not isinstance(given, pd.DataFrame | pd.Series):
+        if len(given) != len(labels):
+            raise ValueError(
+                f"{dim}_features has {len(given):,} unlabelled lines for {len(labels):,} {dim}s."
+            )
+        return pd.DataFrame(given, index=labels)
+    index = _tables.check_labels(given.index, f"{dim}_features")
+    if not labels.isin(index).any():
+        _labels.find(index, labels, f"{dim}_features")
+    return pd.DataFrame(given).reindex(labels)
+
+
+def _encode(table: pd.DataFrame, dim: str, known: pd.Index | None = None) -> pd.DataFrame:
+    """Turn side information into numbers: categories become indicators, named column=value."""
+    parts: dict[str, Any] = {}
+    variables = []
+    for name, column in table.infer_objects().items():
+        kind = pd.api.types.infer_dtype(column, skipna=True)
+        if kind == "empty" or (known is not None and column.isna().all()):
+            continue
+        if kind in ("string", "categorical"):
+            prefix, text = f"{name}=", column.astype(str).where(column.notna())
+            levels = sorted(set(prefix + text.dropna()))
+            if known is not None:
+                levels = list(known[known.str.startswith(prefix)])
+            _check_width(len(table), len(parts) + len(levels), dim, name)
+            new = {level: (prefix + text == level).where(text.notna()) for level in levels}
+        elif kind.startswith("datetime"):
+            new = {
+                str(name): (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.days
+            }
+        else:
+            new = {str(name): _numbers(column, f"{dim} feature {_tables.show(name)}")}
+        if known is not None and not (new and known.isin(new).any()):
+            raise ValueError(f"The model has no {dim} feature {_tables.show(name)} of that type.")
+        parts |= new
+        variables += [str(name)] * len(new)
+    if len(variables) != len(parts):
+        raise ValueError(f"{dim}_features has two columns of one name.")
+    _check_width(len(table), len(parts), dim, table.columns[-1] if parts else None)
+    if not parts and known is None:
+        raise ValueError(f"{dim}_features holds no values.")
+    encoded = pd.DataFrame(parts, index=table.index).astype(np.float64)
+    encoded.attrs["variables"] = variables
+    return encoded
+
+
+def _numbers(column: pd.Series, what: str) -> np.ndarray:
+    def name_entry(position: int) -> str:
+        return f"{what} at {_tables.show(column.index[position])}"
+
+    numbers = _tables.to_numbers(column, name_entry)
+    if np.isinf(numbers).any():
+        raise ValueError(f"The {name_entry(int(np.isinf(numbers).argmax()))} is infinite.")
+    return numbers
+
+
+def _check_width(count: int, width: int, dim: str, last: Any) -> None:
+    if width > MOST_FEATURES:
+        raise ValueError(
+            f"With {_tables.show(last)}, {dim}_features makes {width:,} features, and the limit is "
+            f"{MOST_FEATURES:,}. Leave out names and identifiers."
+        )
+    _memory.require(24 * count * width, f"{width:,} features of {count:,} {dim}s")
+
+
+def _balanced(mask: sparse.csr_array) -> sparse.csr_array:
+    counts = np.maximum(mask.sum(axis=1), 1)
+    return sparse.diags_array((counts**-0.5).astype(np.float32)) @ mask
+
+
+def _leading_directions(matrix: sparse.csr_array) -> np.ndarray:
+    """Approximate the top right singular vectors by subspace iteration, from a fixed start."""
+    width = min(MASK_RANK + 16, *matrix.shape)
+    basis = np.random.default_rng(0).standard_normal((matrix.shape[1], width), np.float32)
+    for _ in range(6):
+        basis = np.linalg.qr(matrix.T @ (matrix @ basis))[0]
+    image = (matrix @ basis).astype(np.float64)
+    strengths, turns = np.linalg.eigh(image.T @ image)
+    live = np.flatnonzero(strengths > 1e-8 * strengths[-1])[::-1][:MASK_RANK]
+    return basis @ turns[:, live]
+
+
+def _describe(mask: sparse.csr_array, basis: np.ndarray) -> pd.DataFrame:
+    """Describe each row's observed cells by their number and their leading directions."""
+    names = [f"mask {k}" for k in range(basis.shape[1])]
+    described = pd.DataFrame(_balanced(mask) @ basis, columns=names)
+    described["mask count"] = np.log1p(mask.sum(axis=1), dtype=np.float64)
+    described.attrs["variables"] = ["directions"] * len(names) + ["count"]
+    return described

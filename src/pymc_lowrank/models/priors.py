@@ -1,0 +1,84 @@
+"""Priors to swap in, as in ``adaptive_spectral(data, priors={"d": priors.horseshoe})``.
+
+A prior is a function that takes a variable's name and returns the variable. If it accepts `dims`
+it gets the variable's dims, and if it accepts `scale`, a size that suits the data.
+"""
+
+import inspect
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+type Dims = tuple[str, ...]
+type Prior = Callable[..., TensorVariable] | Any
+
+
+def half_normal(name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Make a half-normal variable. As a spectrum it shrinks all components alike."""
+    return pm.HalfNormal(name, scale, dims=dims)
+
+
+def log_normal(name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Make a variable that is within a factor of 20 of `scale`, 19 times in 20."""
+    return pm.LogNormal(name, np.log(scale), 1.5, dims=dims)
+
+
+def normal(name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Make a normal variable around zero."""
+    return pm.Normal(name, 0, scale, dims=dims)
+
+
+def horseshoe(name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Make a spectrum whose components are either near zero or left alone."""
+    overall = pm.HalfCauchy(f"{name}_global", scale / 10)
+    local = pm.HalfCauchy(f"{name}_local", 1, dims=dims)
+    return pm.HalfNormal(name, overall * local, dims=dims)
+
+
+def multiplicative_gamma(name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Make a spectrum that tends to fall from one component to the next.
+
+    The precisions are running products of Gamma variables, as in Bhattacharya and Dunson (2011).
+    """
+    ratio = pm.Gamma(f"{name}_ratio", 2, 1, dims=dims)
+    return pm.HalfNormal(name, 3 * scale * pt.exp(-pt.cumsum(pt.log(ratio)) / 2), dims=dims)
+
+
+def ard(name: str, scale: float) -> TensorVariable:
+    """Give each component of Gaussian factors its own scale: automatic relevance determination.
+
+    Use it in `pmf` as ``priors={"factor_sd": ard}``. It switches off what the data does not need.
+    """
+    return pm.LogNormal(name, np.log(scale / 3), 1.5, dims="component")
+
+
+def create(prior: Prior, name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Turn a function, an object with `create_variable` or a fixed number into a variable."""
+    if isinstance(prior, Real | np.ndarray | list):
+        shape = [pm.modelcontext(None).dim_lengths[dim].eval() for dim in dims]
+        return pm.Data(name, np.full(shape, prior, np.float64), dims=dims)
+    make = getattr(prior, "create_variable", prior)
+    if isinstance(prior, TensorVariable) or not callable(make):
+        raise TypeError(
+            f"The prior of {name!r} must be a number, an object with create_variable, or a "
+            f"function such as `lambda name, dims: pm.HalfNormal(name, 1, dims=dims)`, not {prior!r}."
+        )
+    accepted = inspect.signature(make).parameters
+    variable = make(name, **{k: v for k, v in [("dims", dims), ("scale", scale)] if k in accepted})
+    if not isinstance(variable, TensorVariable):
+        raise TypeError(f"The prior of {name!r} must return a PyMC variable, not {variable!r}.")
+    if variable.ndim < len(dims):
+        raise ValueError(f"The prior of {name!r} must make a variable with dims={dims}.")
+    model = pm.modelcontext(None)
+    if name not in model.named_vars:
+        return pm.Deterministic(name, variable, dims=dims or None)
+    if model[name] is not variable:
+        raise ValueError(f"The prior of {name!r} must return the variable that it gave that name.")
+    if dims:
+        model.named_vars_to_dims.setdefault(name, dims)
+    return variable

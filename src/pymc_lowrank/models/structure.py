@@ -1,0 +1,271 @@
+"""Reading a model's graph as a low-rank model: which variable plays which part."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pymc as pm
+from pytensor import scalar
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.math import Sum
+
+from pymc_lowrank.models import conjugacy, formulas
+from pymc_lowrank.models.conjugacy import GaussianRows
+from pymc_lowrank.models.formulas import AXES, Axis
+from pymc_lowrank.models.graphs import Dependencies, bare, op_of, parameters, same, summands
+from pymc_lowrank.models.unit_ball import UnitBall
+
+_REQUIRED = ("x", "U", "V", "sigma", "loc", "scale", "row_index", "col_index")
+# The named inputs of `formulas.observation`. Data may be fixed, or sampled by other methods.
+_PARAMETERS = ("sigma", "nu", "cutpoints")
+_OTHER_INPUTS = ("row_noise", "col_noise", "link", "link_knots", "loc", "scale", "lower", "upper")
+PRIORS = "priors"
+
+
+class UnsupportedModelError(ValueError):
+    """The Gibbs step cannot sample a model correctly."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+
+    def __str__(self) -> str:
+        return f"LowRankGibbs cannot sample this model: {self.args[0]}. pm.NUTS() can."
+
+
+@dataclass
+class Side:
+    """One side's recognised variables. It has either a `ball` or Gaussian `factors`."""
+
+    axis: Axis
+    ball: TensorVariable | None
+    factors: GaussianRows | None
+    offset: GaussianRows | None
+    noise: TensorVariable | None
+
+
+class Structure:
+    """The parts of a low-rank model, each checked against the graph.
+
+    Parameters
+    ----------
+    model : pymc.Model
+    free : collection of random variables, optional
+        Those that may be given a part; the others count as known. By default, all.
+
+    Attributes
+    ----------
+    sides : list of Side
+    extra : list
+        Terms of the latent value other than the product and the recognised offsets.
+    spectrum : variable or None
+        d, if it has a density of its own that the blocked scheme can use.
+    rate : variable or None
+        The rate of d, if its prior is exponential and it enters nothing else.
+    gaussians, wisharts, gammas, link
+        The variables with conjugate updates.
+    hyperparameters : dict
+        The other variables that the step can sample, each with the one route, if any, by which it
+        reaches the large terms: a parameter's name, or `PRIORS`.
+    """
+
+    def __init__(self, model: pm.Model, free: Collection[TensorVariable] | None = None) -> None:
+        if lacking := [name for name in _REQUIRED if name not in model.named_vars]:
+            raise UnsupportedModelError(f"it has no {', '.join(lacking)}; start from models.Cells")
+        self.model, self.graph = model, Dependencies(model)
+        self.free = set(model.free_RVs if free is None else free)
+        self.extra = _other_terms(model, _find_latent(model)) or []
+        named = model.named_vars
+        self._inputs = {n: [model[n]] for n in ("d", *_PARAMETERS, *_OTHER_INPUTS) if n in named}
+        self._offsets = {
+            axis.dim: term for axis in AXES for term in self.extra if _is_offset(model, term, axis)
+        }
+        self._inputs |= {f"{dim}_offset": [term] for dim, term in self._offsets.items()}
+        self._inputs["extra"] = [t for t in self.extra if t not in self._offsets.values()]
+        for dim, name in AXES:
+            parts = (f"{name}_ball", f"{name}_coef_sd", f"{dim}_features")
+            self._inputs |= {n: [model[n]] for n in (parts if parts[0] in named else [name])}
+
+        self.sides = [self._read_side(axis) for axis in AXES]
+        tops = [part for side in self.sides for part in (side.factors, side.offset) if part]
+        self.gaussians = [part for top in tops for part in top.walk()]
+        self.wisharts = conjugacy.wisharts(self.gaussians, self.graph, self.free)
+        self.gammas = [side.noise for side in self.sides if side.noise is not None]
+        self.link = self._read_link()
+        self.spectrum, self.rate = self._read_spectrum()
+        self.hyperparameters = self._read_hyperparameters()
+        if "d" in named and self.spectrum is None and ("link" in named or self.has_ball_features):
+            raise UnsupportedModelError(
+                "with features or a monotone link, d must be a free variable, not computed or fixed"
+            )
+
+    @property
+    def has_ball_features(self) -> bool:
+        """Whether a side's coefficients share its ball."""
+        return any(f"{axis.factors}_ball" in self._inputs for axis in AXES)
+
+    @property
+    def conjugate(self) -> list[TensorVariable]:
+        """The variables with an update of their own."""
+        balls = [side.ball for side in self.sides if side.ball is not None]
+        spectrum = [] if self.spectrum is None else [self.spectrum]
+        normals = [part.variable for part in self.gaussians]
+        return [*balls, *spectrum, *normals, *self.wisharts, *self.gammas, *self.link]
+
+    @property
+    def variables(self) -> list[TensorVariable]:
+        """All that the step can sample, in the model's order."""
+        own = {*self.conjugate, *self.hyperparameters}
+        return [variable for variable in self.model.free_RVs if variable in own]
+
+    def _enters_once(self, variable: TensorVariable, name: str) -> bool:
+        """Tell a free variable that reaches x as the input `name` alone."""
+        others = (part for key, parts in self._inputs.items() if key != name for part in parts)
+        return variable in self.free and variable not in self.graph.of(others)
+
+    def _enters_only(self, variable: TensorVariable, name: str) -> bool:
+        only_x = self.graph.children(variable) == [self.model["x"]]
+        return only_x and self._enters_once(variable, name)
+
+    def _read_side(self, axis: Axis) -> Side:
+        model, (dim, name) = self.model, axis
+        if f"{name}_ball" in self._inputs:
+            if not same(model[name], formulas.ball_with_features(model, axis)[0]):
+                raise UnsupportedModelError(f"{name} is not made from {name}_ball in the usual way")
+            name = f"{name}_ball"
+        variable, factors = model[name], None
+        if not self._enters_only(variable, name):
+            raise UnsupportedModelError(
+                f"{name} must be a free variable, given to this step, that enters only the product"
+            )
+        in_ball = self.graph.is_plain(variable, UnitBall)
+        if not in_ball:
+            factors = conjugacy.gaussian_rows(variable, True, self.graph, self.free)
+        if in_ball != formulas.is_component_first(model, name) or not (in_ball or factors):
+            raise UnsupportedModelError(
+                f'{name} must be a UnitBall with dims ("component", "{dim}"), or Normal or MvNormal '
+                f'with dims ("{dim}", "component") and one spread for all {dim}s'
+            )
+        if in_ball != ("d" in model.named_vars):
+            raise UnsupportedModelError(
+                "a spectrum d goes with factors in the unit ball, both ways"
+            )
+
+        offset, name = None, f"{dim}_offset"
+        if dim in self._offsets and self._enters_only(model[name], name):
+            offset = conjugacy.gaussian_rows(model[name], False, self.graph, self.free)
+        if offset:
+            self.extra.remove(self._offsets[dim])
+        noise = model.named_vars.get(name := f"{dim}_noise")
+        if not (
+            conjugacy.is_shared_gamma(noise, self.graph, self.free)
+            and self._enters_only(noise, name)
+        ):
+            noise = None
+        return Side(axis, variable if in_ball else None, factors, offset, noise)
+
+    def _read_link(self) -> list[TensorVariable]:
+        parts = [self.model.named_vars.get(name) for name in ("link_start", "link_steps")]
+        usual = "link" in self._inputs and all(
+            self.graph.is_plain(part, distribution) and self._enters_only(part, "link")
+            for part, distribution in zip(parts, (pm.Normal, pm.Exponential), strict=True)
+        )
+        return parts if usual and same(self.model["link"], formulas.ascending(*parts)) else []
+
+    def _read_spectrum(self) -> tuple[TensorVariable | None, TensorVariable | None]:
+        d = self.model.named_vars.get("d")
+        if not self._enters_once(d, "d") or set(self.graph.children(d)) & set(self.large_priors):
+            return None, None
+        if d.ndim != 1 or not d.dtype.startswith("float"):
+            raise UnsupportedModelError('d must be a continuous variable with dims "component"')
+        if not (self.graph.is_plain(d, pm.Exponential) and self._enters_only(d, "d")):
+            return d, None
+        rate = conjugacy.exponential_rate(d)
+        one_each = rate.ndim == 1 and rate.type.broadcastable <= d.type.broadcastable
+        is_gamma = one_each and conjugacy.is_shared_gamma(rate, self.graph, self.free)
+        if is_gamma and self.graph.children(rate) == [d]:
+            self.gammas.append(rate)
+        return d, rate
+
+    @property
+    def large_priors(self) -> list[TensorVariable]:
+        """The priors that the step knows through their sufficient statistics."""
+        return [*(part.variable for part in self.gaussians), *self.gammas]
+
+    def _read_hyperparameters(self) -> dict[TensorVariable, str | None]:
+        conjugate = set(self.conjugate)
+        opened = [n for n in ("d", "U_coef_sd", "V_coef_sd", *_PARAMETERS) if n in self._inputs]
+        routes = {name: self._inputs[name] for name in opened}
+        routes[PRIORS] = [part.scale for part in self.gaussians]
+        routes[PRIORS] += [value for gamma in self.gammas for value in parameters(gamma)]
+        closed = [part for name in self._inputs.keys() - routes for part in self._inputs[name]]
+        closed += [term for part in self.gaussians for term in part.known]
+        closed += [part.matrix for part in self.gaussians if part.matrix is not None]
+        excluded = self.graph.of(closed) | conjugate
+        # These move together with d, so they cannot also be part of its prior.
+        in_ball = self.graph.of(routes.get("U_coef_sd", []) + routes.get("V_coef_sd", []))
+        excluded |= in_ball.intersection(ancestors(routes.get("d", [])))
+        entered = {name: self.graph.of(parts) for name, parts in routes.items()}
+        above = set(ancestors([part for parts in routes.values() for part in parts]))
+        found: dict[TensorVariable, str | None] = {}
+        for variable in self.model.free_RVs:
+            own = [name for name in routes if variable in entered[name]]
+            eligible = variable in above and variable in self.free and variable not in excluded
+            if eligible and len(own) <= 1 and _is_sliceable(self.model, variable):
+                found[variable] = own[0] if own else None
+        return found
+
+
+def _is_sliceable(model: pm.Model, variable: TensorVariable) -> bool:
+    return variable.dtype.startswith("float") and model.rvs_to_values[variable].ndim <= 1
+
+
+def _is_offset(model: pm.Model, term: TensorVariable, axis: Axis) -> bool:
+    offset = model.named_vars.get(f"{axis.dim}_offset")
+    return offset is not None and same(term, formulas.at_cells(model, offset, axis.dim))
+
+
+def _other_terms(model: pm.Model, z: TensorVariable) -> list[TensorVariable] | None:
+    """List the terms of z beside the product, or return None if that is not one of them."""
+    terms, product = summands(z), formulas.product(model)
+    position = next((i for i, term in enumerate(terms) if same(term, product)), None)
+    return None if position is None else terms[:position] + terms[position + 1 :]
+
+
+def _find_latent(model: pm.Model) -> TensorVariable:
+    x = model["x"]
+    if x in model.observed_RVs:
+        for z in ancestors(x.owner.inputs, blockers=model.free_RVs):
+            is_sum = isinstance(op_of(bare(z)), scalar.Add | scalar.Sub | Sum)
+            if is_sum and z.ndim == 1 and _other_terms(model, z) is not None:
+                if same(x, formulas.observation(model, z)):
+                    return z
+    raise UnsupportedModelError("x was not observed by Cells.observe, or has been changed since")
+
+
+def extra_terms(model: pm.Model, z: TensorVariable) -> list[TensorVariable] | None:
+    """List the terms of z that a trace cannot predict, or return None if it lacks the product."""
+    terms = _other_terms(model, z)
+    for axis in AXES:
+        offsets = [term for term in terms or () if _is_offset(model, term, axis)]
+        if terms is not None and f"{axis.dim}_offset" in model.named_vars:
+            if not offsets:
+                raise ValueError(f"The name '{axis.dim}_offset' is kept for a term of z.")
+            terms.remove(offsets[0])
+    return terms
+
+
+def has_fixed_rank(model: pm.Model) -> bool:
+    """Tell a model that cannot shrink one component more than another."""
+    graph = Dependencies(model)
+    sides: Iterable[TensorVariable] = (model[axis.factors] for axis in AXES)
+    return "d" not in model.named_vars and all(
+        graph.is_plain(side, pm.Normal) and not parameters(side)[1].ndim for side in sides
+    )
+
+
+def tag(model: pm.Model) -> None:
+    """Mark what the Gibbs step can sample, since `pm.sample` asks it about one variable at a time."""
+    with suppress(UnsupportedModelError):
+        for variable in Structure(model).variables:
+            variable.tag.low_rank = True
