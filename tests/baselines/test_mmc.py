@@ -129,8 +129,10 @@ def test_a_step_that_gets_nowhere_is_reported(step):
 def test_the_plots_show_the_link_and_the_errors(mild):
     _, fit = mild
     left, right = Figure().subplots(1, 2)
-    z, values = fit.plot_link(left).lines[0].get_data()
+    fit.plot_link(left)
+    fit.plot_history(right)
+    z, values = left.lines[0].get_data()
     np.testing.assert_allclose(values, fit.link(z))
-    training, monitored = (line.get_ydata() for line in fit.plot_history(right).lines)
+    training, monitored = (line.get_ydata() for line in right.lines)
     np.testing.assert_allclose(monitored, fit.history_["monitor_rmse"])
     assert monitored[-1] / 3 < training[-1] < monitored[-1]

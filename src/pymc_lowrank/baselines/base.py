@@ -15,12 +15,13 @@ from pymc_lowrank._warnings import ConvergenceWarning
 from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd
 from pymc_lowrank.baselines.iteration import Iterate, Stopping, Watch, follow
 from pymc_lowrank.baselines.options import check_choice, check_number
+from pymc_lowrank.baselines.plots import plot_history
 from pymc_lowrank.baselines.search import Search, Settings, Solution
 from pymc_lowrank.observations import Observations
 from pymc_lowrank.scaling import Standardize, column_scaling
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from arviz_plots import PlotCollection
 
 # Fits that only score a setting, or lead to another fit, may stop this much sooner.
 LOOSER = 10
@@ -163,10 +164,8 @@ class Baseline(ABC):
         estimate = self._fitted()
         return estimate.u, estimate.d, estimate.v
 
-    def plot_history(self, ax: "Axes | None" = None) -> "Axes":
-        """Plot the error by iteration, and return the axes."""
-        from pymc_lowrank.baselines.plots import plot_history
-
+    def plot_history(self, ax: Any = None) -> "PlotCollection":
+        """Plot the error by iteration, on new axes or on `ax`."""
         self._fitted()
         return plot_history(self.history_, None if self._by_column else self._scale[0], ax)
 

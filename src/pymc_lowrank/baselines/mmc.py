@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,11 +13,12 @@ from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd
 from pymc_lowrank.baselines.iteration import Iterate, Stopping
 from pymc_lowrank.baselines.link import Link
 from pymc_lowrank.baselines.options import check_choice, check_number
+from pymc_lowrank.baselines.plots import plot_link
 from pymc_lowrank.baselines.proximal import MOMENTUM_WINDOW, ProximalDescent
 from pymc_lowrank.baselines.search import Settings
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from arviz_plots import PlotCollection
 
 
 @dataclass(kw_only=True, eq=False)
@@ -73,10 +74,8 @@ class MMC(Baseline):
         values = self._fitted().respond(np.array(z, dtype=float, ndmin=1), np.zeros(1, int))
         return self._in_common_units(values).reshape(np.shape(z))
 
-    def plot_link(self, ax: "Axes | None" = None) -> "Axes":
-        """Plot the fitted g over (at most 2000 of) the training cells, and return the axes."""
-        from pymc_lowrank.baselines.plots import plot_link
-
+    def plot_link(self, ax: Any = None) -> "PlotCollection":
+        """Plot the fitted g over (at most 2000 of) the training cells, on new axes or on `ax`."""
         estimate, data = self._fitted(), self._observations
         shown = data.subset(np.random.default_rng(0).permutation(len(data))[:2000])
         values = (shown.values - self._loc[shown.cols]) / self._scale[shown.cols]
