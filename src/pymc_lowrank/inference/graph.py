@@ -7,6 +7,7 @@ most fits do, and this way they can be shared between threads.
 import importlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial, reduce
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -67,14 +68,16 @@ class Formula:
             return len(self._values) - 1
 
         varying: set[int] = set()
+        done: dict[tuple, list[int]] = {}
         for node in toposort(outputs, blockers=inputs):
             arguments = [slot(variable) for variable in node.inputs]
-            if direct := _direct(node):
-                slots[node.outputs[0]] = add(direct, arguments)
-                continue
-            together = add(_general(node), arguments)
-            for position, variable in enumerate(node.outputs):
-                slots[variable] = add(lambda results, i=position: results[i], [together])
+            if (key := (node.op, *arguments)) not in done:
+                if direct := _direct(node):
+                    done[key] = [add(direct, arguments)]
+                else:
+                    together = add(_general(node), arguments)
+                    done[key] = [add(itemgetter(i), [together]) for i in range(len(node.outputs))]
+            slots.update(zip(node.outputs, done[key], strict=True))
         self._outputs = [slot(variable) for variable in outputs]
         needed = {*self._outputs, *(i for _, arguments, _ in self._steps for i in arguments)}
         self._values = [value if i in needed else None for i, value in enumerate(self._values)]
@@ -90,7 +93,7 @@ class Formula:
         for slot, name in self._inputs:
             values[slot] = given[name]
         for function, arguments, slot in self._steps:
-            values[slot] = function(*[values[i] for i in arguments])
+            values[slot] = function(*map(values.__getitem__, arguments))
         return [values[slot] for slot in self._outputs]
 
     def one(self, given: Values) -> Any:

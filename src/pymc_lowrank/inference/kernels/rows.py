@@ -1,7 +1,6 @@
 """The row kernel: every row's Gaussian conditional, solved or drawn. All models share it."""
 
 from functools import cache
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,21 +8,20 @@ from numba import njit
 
 from pymc_lowrank._threads import run_chunks
 from pymc_lowrank.inference.kernels.cholesky import add_moments, back_substitute, factorise, line
-from pymc_lowrank.inference.kernels.gram import gram_height, gram_workspace, row_gram, tile_plan
+from pymc_lowrank.inference.kernels.gram import row_gram
 from pymc_lowrank.inference.kernels.index import RowIndex
+from pymc_lowrank.inference.kernels.scratch import scratch
 from pymc_lowrank.inference.kernels.simd import (
-    aligned_zeros,
     lanes_of,
     load,
     padded,
     splat,
     store,
+    total,
     transpose,
     width,
 )
 
-# A pivot that keeps less than this share of its diagonal has lost too many digits.
-_LEAST_RETAINED = {np.float32: 1e-4, np.float64: 1e-15}
 # Squared errors are differences of larger sums. In float32 those may be this many times larger.
 _LARGEST_CANCELLATION = 2e3
 
@@ -67,28 +65,29 @@ def _solve_chunk(
     plan, rank, size, height, pitch, least_retained = layout
     precision, linear, row_weights = prior
     current, normals, relaxation = move
-    squares_by_lane, gram, factor, solution, retained, weight = buffers
-    rows, squares, moments = outputs
+    squares_by_lane, solution, retained, weight, gram, factor, moments = buffers
+    rows, squares, sums = outputs
     lanes = width(gram)
     square = (height + 2) * pitch
     ones_row, target_row = height * pitch, (height + 1) * pitch
     right_side = line(size, lanes)
     toward_mean = splat(gram, 1 - relaxation)
     spread = splat(gram, np.sqrt(1 - relaxation * relaxation))
+    for k in range(sums.size):
+        store(moments, k * lanes, splat(gram, 0))
     sound = True
     for batch in range(first, last, lanes):
         count = min(lanes, last - batch)
-        for lane in range(count):
-            row, origin = batch + lane, lane * square
+        for lane in range(lanes):
+            # Spare lanes get rows with no cells.
+            row, origin = min(batch + lane, last), lane * square
             ones, cross, targets = row_gram(
-                indptr[row], indptr[row + 1], cells, partners, plan, workspace,
+                indptr[row], indptr[min(row + 1, last)], cells, partners, plan, workspace,
                 squares_by_lane, origin, pitch,
             )  # fmt: skip
             squares_by_lane[origin + ones_row + rank] = ones
             squares_by_lane[origin + target_row + rank] = cross
             squares_by_lane[origin + target_row + size] = targets
-        for lane in range(lanes):
-            # Spare lanes hold stale sums; a weight of zero keeps them out of everything.
             weight[lane] = row_weights[batch + lane] if lane < count else 0
 
         scale = load(weight, 0)
@@ -100,10 +99,14 @@ def _solve_chunk(
             for k in range(i + 1):
                 place = target + k * lanes
                 store(factor, place, scale * load(gram, place) + splat(gram, precision[i, k]))
-        if linear.size:
+        if len(linear) == 1:
+            for k in range(size):
+                place = right_side + k * lanes
+                store(factor, place, load(factor, place) + splat(gram, linear[0, k]))
+        else:
             for lane in range(count):
                 for k in range(size):
-                    factor[right_side + k * lanes + lane] += linear[batch + lane, k]
+                    factor[np.uint64(right_side + k * lanes + lane)] += linear[batch + lane, k]
 
         factorise(factor, size, retained)
         for k in range(size):
@@ -114,12 +117,15 @@ def _solve_chunk(
         for k in range(size * lanes):
             sound &= retained[k] > least_retained
         for lane in range(count):
+            old, new = current[min(batch + lane, len(current) - 1)], rows[batch + lane]
             for k in range(size):
-                value = solution[k * lanes + lane] + relaxation * current[batch + lane, k]
-                solution[k * lanes + lane] = rows[batch + lane, k] = value
+                place = np.uint64(k * lanes + lane)
+                solution[place] = new[k] = solution[place] + relaxation * old[k]
         add_moments(gram, size, solution, weight, moments)
         for lane in range(count):
             squares[batch + lane] = solution[size * lanes + lane]
+    for k in range(sums.size):
+        sums[k] = total(load(moments, k * lanes))
     return sound
 
 
@@ -187,50 +193,33 @@ def solve_rows(
     if size - rank not in (0, 1) or targets.size != index.indices.size:
         raise ValueError("The precision does not fit the factors, or the targets the index.")
     chunks = index.bounds.size - 1
-    seeds = None if rng is None else rng.integers(2**63, size=chunks).tolist()
-    roots = np.ones(len(other)) if other_weights is None else np.sqrt(other_weights)
-    if other_weights is not None:
-        other = other * roots[:, None]
+    seeds = [None] * chunks if rng is None else rng.integers(2**64, size=(chunks, 4), dtype="u8")
     shifts = np.zeros(len(other)) if shifts is None else np.array(shifts, np.float64)
     targets = np.require(targets, np.float64, ["C", "W"])
-    bordered = np.zeros((size + 1, size + 1))
-    bordered[:size, :size] = precision
     weights = np.empty(count)
     weights[:] = row_weights
-    rows, squares = np.empty((count, size)), np.empty(count)
+    linear_rows, start = _by_row(linear, count, size), _by_row(current, count, size)
+    rows, squares, bounds = np.empty((count, size)), np.empty(count), index.bounds.tolist()
 
     def attempt(dtype: type) -> RowUpdate | None:
-        lanes, factors = lanes_of(dtype), padded(other, dtype)
-        stride, height = factors.shape[1], gram_height(rank)
-        pitch = stride + 2 * lanes
-        triangle = line(size + 4, lanes) + lanes * lanes
-        cell_roots = (
-            np.empty(0, dtype) if cell_weights is None else np.sqrt(cell_weights, dtype=dtype)
-        )
+        lanes, factors, roots = lanes_of(dtype), padded(other, dtype), np.ones(len(other), dtype)
+        if other_weights is not None:
+            factors *= np.sqrt(other_weights, out=roots)[:, None]
+        cell_roots = np.sqrt(() if cell_weights is None else cell_weights, dtype=dtype)
         cells = (index.indices.view(np.uint32), targets, cell_roots)
-        partners = (factors.ravel(), stride, roots.astype(dtype), shifts)
-        layout = (tile_plan(rank, lanes), rank, size, height, pitch, _LEAST_RETAINED[dtype])
-        prior = (bordered.astype(dtype), linear_rows, weights)
-        lengths = [lanes * (height + 2) * pitch, triangle, triangle, triangle]
-        ends = np.cumsum([0, *lengths, (size + 1) * lanes, size * lanes, lanes]).tolist()
-        sums, sound = np.empty((chunks, line(size + 1, 1))), np.empty(chunks, bool)
+        partners = (factors.ravel(), factors.shape[1], roots, shifts)
+        bordered = np.zeros((size + 1, size + 1), dtype)
+        bordered[:size, :size] = precision
+        sums, sound = np.empty((chunks, (size + 1) * (size + 2) // 2)), np.empty(chunks, bool)
 
         def work(chunk: int) -> None:
-            first, last = index.bounds[chunk : chunk + 2].tolist()
-            memory = aligned_zeros(ends[-1], dtype)
-            by_lane, moments, *buffers = (memory[a:b] for a, b in pairwise(ends))
-            draws = -(-(last - first) // lanes) * lanes * size
-            if seeds is None:
-                normals = np.zeros(draws, dtype)
-            else:
-                source = np.random.Generator(np.random.SFC64(seeds[chunk]))
-                normals = source.standard_normal(draws, dtype)
+            first, last, own = bounds[chunk], bounds[chunk + 1], scratch(rank, size, dtype)
+            normals = own.normals(-(-(last - first) // lanes) * lanes * size, seeds[chunk])
             sound[chunk] = _solve_chunk(
-                (first, last), index.indptr, cells, partners, layout, prior,
-                (start, normals, float(relaxation)), gram_workspace(stride, dtype),
-                (by_lane, *buffers), (rows, squares, moments),
+                (first, last), index.indptr, cells, partners, own.layout,
+                (bordered, linear_rows, weights), (start, normals, float(relaxation)),
+                own.workspace, own.buffers, (rows, squares, sums[chunk]),
             )  # fmt: skip
-            sums[chunk] = moments[: sums.shape[1] * lanes].reshape(-1, lanes) @ np.ones(lanes)
 
         run_chunks(work, chunks, threads)
         moments = sums.sum(axis=0)[_triangle(size + 1)]
@@ -240,8 +229,6 @@ def solve_rows(
         # Rounding can push a perfect fit's error below zero.
         return RowUpdate(rows, np.maximum(squares, 0), moments)
 
-    linear_rows = np.empty((0, 0)) if linear is None else _full(linear, count, size)
-    start = _full(0.0 if current is None else current, count, size)
     with np.errstate(over="ignore", invalid="ignore"):
         update = (None if exact else attempt(np.float32)) or attempt(np.float64)
     if update is None:
@@ -252,7 +239,9 @@ def solve_rows(
     return update
 
 
-def _full(values: np.ndarray | float, count: int, size: int) -> np.ndarray:
-    if np.shape(values) == (count, size):
-        return np.require(values, np.float64, ["C", "W"])
-    return np.full((count, size), values, np.float64)
+def _by_row(values: np.ndarray | None, count: int, size: int) -> np.ndarray:
+    """Give a matrix with a line for each row, or one line for all."""
+    lines = np.zeros((1, size)) if values is None else np.atleast_2d(values)
+    if lines.shape not in ((1, size), (count, size)):
+        raise ValueError(f"Expected {count} rows of {size} values, or one, not {lines.shape}.")
+    return np.require(lines, np.float64, ["C", "W"])

@@ -34,11 +34,16 @@ def aligned_zeros(size: int, dtype: DTypeLike) -> np.ndarray:
     return raw[start : start + raw.size - 64].view(dtype)
 
 
+def stride_of(width: int, dtype: DTypeLike) -> int:
+    """Round a row's length up to a whole number of vectors."""
+    lanes = lanes_of(dtype)
+    return max(-(-width // lanes), 1) * lanes
+
+
 def padded(matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Copy a matrix so that each row is a whole number of aligned vectors."""
     count, width = matrix.shape
-    lanes = lanes_of(dtype)
-    stride = max(-(-width // lanes), 1) * lanes
+    lanes, stride = lanes_of(dtype), stride_of(width, dtype)
     # The spare vectors let a tile read past the last row.
     result = aligned_zeros(count * stride + 2 * lanes, dtype)[: count * stride].reshape(-1, stride)
     result[:, :width] = matrix

@@ -1,0 +1,46 @@
+"""Each thread's working memory for the row kernel, kept from one call to the next."""
+
+import threading
+from functools import lru_cache
+
+import numpy as np
+
+from pymc_lowrank.inference.kernels.cholesky import line
+from pymc_lowrank.inference.kernels.gram import gram_height, gram_workspace, tile_plan
+from pymc_lowrank.inference.kernels.simd import aligned_zeros, lanes_of, stride_of
+
+# A pivot that keeps less than this share of its diagonal has lost too many digits.
+_LEAST_RETAINED = {np.float32: 1e-4, np.float64: 1e-15}
+_local = threading.local()
+
+
+class Scratch:
+    """Buffers for rows of `rank` factors and `size` unknowns. Nothing in them outlives a chunk."""
+
+    def __init__(self, rank: int, size: int, dtype: type) -> None:
+        lanes, stride, height = lanes_of(dtype), stride_of(rank, dtype), gram_height(rank)
+        pitch = stride + 2 * lanes
+        triangle = line(size + 4, lanes) + lanes * lanes
+        lengths = [(height + 2) * pitch, size + 1, size, 1]
+        self.buffers = (
+            *(aligned_zeros(lanes * length, dtype) for length in lengths),
+            *(aligned_zeros(triangle, dtype) for _ in range(3)),
+        )
+        self.layout = (tile_plan(rank, lanes), rank, size, height, pitch, _LEAST_RETAINED[dtype])
+        self.workspace = gram_workspace(stride, dtype)
+        self._source, self._dtype = np.random.Generator(np.random.SFC64(0)), dtype
+        self._state = self._source.bit_generator.state
+
+    def normals(self, count: int, seed: np.ndarray | None) -> np.ndarray:
+        """Draw from the stream that four random words start, or give zeros if there are none."""
+        if seed is None:
+            return np.zeros(count, self._dtype)
+        self._source.bit_generator.state = {**self._state, "state": {"state": seed}}
+        return self._source.standard_normal(count, self._dtype)
+
+
+def scratch(rank: int, size: int, dtype: type) -> Scratch:
+    """Return this thread's buffers."""
+    if not hasattr(_local, "get"):
+        _local.get = lru_cache(4)(Scratch)
+    return _local.get(rank, size, dtype)
