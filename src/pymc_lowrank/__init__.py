@@ -1,5 +1,23 @@
 """Bayesian matrix completion on PyMC."""
 
-from pymc_lowrank import baselines as baselines
-from pymc_lowrank import synthetic as synthetic
-from pymc_lowrank.observations import Observations as Observations
+from pymc_lowrank import baselines, diagnostics, inference, models, synthetic
+from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning
+from pymc_lowrank.completion import complete, load
+from pymc_lowrank.fit import Fit
+from pymc_lowrank.observations import Observations
+from pymc_lowrank.prediction import Predictor
+
+__all__ = [
+    "ConvergenceWarning",
+    "Fit",
+    "Observations",
+    "Predictor",
+    "TruncationWarning",
+    "baselines",
+    "complete",
+    "diagnostics",
+    "inference",
+    "load",
+    "models",
+    "synthetic",
+]

@@ -1,0 +1,65 @@
+"""From the `model` argument of `complete` to a PyMC model of the data."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.backends.arviz import find_constants, find_observations
+
+from pymc_lowrank import _memory, models
+from pymc_lowrank.observations import Observations
+
+type ModelChoice = str | pm.Model | Callable[[Observations], pm.Model]
+
+# Of a fit's options, those that are not for the model's builder.
+RUN_OPTIONS = (
+    *("model", "max_rank", "draws", "tune", "sweeps", "chains", "random_seed"),
+    *("scheme", "hyperparameters", "unsaved"),
+)
+
+
+def name_of(model: ModelChoice) -> str | None:
+    """Return the name of a built-in model, or None for the user's own."""
+    for name, builder in models.BUILDERS.items():
+        if model is builder or (isinstance(model, str) and model == name):
+            return name
+    if isinstance(model, pm.Model) or callable(model):
+        return None
+    names = ", ".join(map(repr, models.BUILDERS))
+    raise ValueError(f"model must be one of {names}, or a pm.Model, not {model!r}.")
+
+
+def build(observations: Observations, options: dict[str, Any], truncation: int) -> pm.Model:
+    """Build the built-in model that a fit's options describe."""
+    (m, n), chains = observations.shape, options["chains"]
+    each_chain = 40 * (m + n) * truncation + 8 * len(observations)
+    _memory.require(
+        chains * each_chain + 40 * len(observations) + 100 * (m + n),
+        f"Sampling a {m:,} x {n:,} matrix at rank {truncation} with {chains} chains",
+        "Lower `max_rank` or `chains`, or drop rows and columns that have no observations.",
+    )
+    chosen = {name: value for name, value in options.items() if name not in RUN_OPTIONS}
+    return models.BUILDERS[options["model"]](observations, truncation, **chosen)
+
+
+def own(model: ModelChoice, observations: Observations) -> pm.Model:
+    """Return the user's model, having checked that it is a low-rank model of this data."""
+    assert not isinstance(model, str)
+    built = model if isinstance(model, pm.Model) else model(observations)
+    if not isinstance(built, pm.Model):
+        raise TypeError(f"The function given as model returned {built!r}, not a pm.Model.")
+    needed = "U", "V", "x", "row_index", "col_index", "traits"
+    if lacking := [name for name in needed if name not in built.named_vars]:
+        raise ValueError(
+            f"The model has no {', '.join(lacking)}. Build it with `pymc_lowrank.models.Cells`."
+        )
+    data, seen = find_constants(built), find_observations(built)["x"]
+    values = data["levels"][seen.astype(np.intp)] if "levels" in data else seen
+    if not (
+        np.array_equal(data["row_index"], observations.rows)
+        and np.array_equal(data["col_index"], observations.cols)
+        and np.array_equal(values, observations.values)
+    ):
+        raise ValueError("The model was built on other data than was passed with it.")
+    return built

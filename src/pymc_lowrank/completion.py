@@ -1,0 +1,240 @@
+"""`complete`, the short way from a table to a fit, and `load` and `extend` for later."""
+
+import os
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from pymc_lowrank import _model_choice, _plain_data, defaults, diagnostics, storage
+from pymc_lowrank._console import Console, log
+from pymc_lowrank._model_choice import ModelChoice
+from pymc_lowrank._warnings import TruncationWarning
+from pymc_lowrank.diagnostics.verdict import Summary
+from pymc_lowrank.fit import Fit
+from pymc_lowrank.inference.store import Folder
+from pymc_lowrank.observations import Observations
+from pymc_lowrank.runs import PACKAGE, Resources, Run, check_counts, saved_state
+
+
+def complete(
+    data: Any,
+    model: ModelChoice = defaults.MODEL,
+    max_rank: int | None = None,
+    *,
+    draws: int | None = None,
+    tune: int | None = None,
+    sweeps: int | None = None,
+    chains: int = 2,
+    cores: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    scheme: Literal["blocked", "elementwise"] = "blocked",
+    hyperparameters: Literal["sample", "mcem"] = "sample",
+    checkpoint: storage.FilePath | None = None,
+    checkpoint_every: float = 300.0,
+    scratch: Folder = None,
+    **model_options: Any,
+) -> Fit:
+    """Fit a Bayesian low-rank model to the observed cells of a matrix.
+
+    Ctrl-C stops the run and returns the draws so far.
+
+    Parameters
+    ----------
+    data : Observations, or anything that `Observations.from_matrix` takes
+    model : "adaptive", "relaxed", "bpmf", "pmf", pymc.Model or function
+        A built-in model, your own model of `data`, or a function that builds one from it.
+    max_rank : int, optional
+        The number of components. By default 32, doubled while the data fills them, up to 128.
+        PMF, which always fills them, stays at 32.
+    draws : int, optional
+        Draws to keep from each chain. By default 100 to 400, fewer for larger matrices.
+    tune : int, optional
+        Sweeps to discard first. By default 100 to 300.
+    sweeps : int, optional
+        Sweeps for each draw; odd numbers mix best. If neither this nor `draws` is given, it is
+        raised until the chains converge or a fixed amount of work is spent.
+    chains : int
+    cores : int, optional
+        All of them by default. The draws do not depend on it.
+    random_seed : int or Generator, optional
+    progressbar : bool
+    scheme, hyperparameters : str
+        See `inference.LowRankGibbs`.
+    checkpoint : path, optional
+        Save the run here as it goes. If the file exists, the same call goes on from it.
+    checkpoint_every : float
+        Seconds between checkpoints.
+    scratch : path, optional
+        Keep the draws on disk under this folder. By default they go to the system's temporary
+        folder, and only if they would not fit in memory.
+    **model_options
+        For the builder in `models`: `noise`, `likelihood`, `priors`, `row_features` and the rest.
+
+    Returns
+    -------
+    Fit
+
+    Warns
+    -----
+    ConvergenceWarning
+        If ``fit.summary()`` finds that the chains have not converged.
+    TruncationWarning
+        If `max_rank` is left to grow, and the data fills all 128 components.
+
+    Examples
+    --------
+    >>> from pymc_lowrank import synthetic
+    >>> table = synthetic.low_rank(60, 40, rank=2, noise=0.3, random_seed=1).matrix
+    >>> complete(table, random_seed=1, progressbar=False).rank
+    2
+    """
+    check_counts(1, max_rank=max_rank, draws=draws, sweeps=sweeps, chains=chains or 0)
+    check_counts(0, tune=tune)
+    resources = Resources(cores, checkpoint, checkpoint_every, scratch)
+    observations, name = Observations.coerce(data), _model_choice.name_of(model)
+    if name:
+        model_options = defaults.model_options(observations, name, model_options)
+    elif given := [*model_options, *["max_rank"] * (max_rank is not None)]:
+        raise TypeError(f"{', '.join(given)} cannot be applied to a model that is already written.")
+    seed = _integer_seed(random_seed)
+    options = {"model": name, "max_rank": max_rank, **model_options}
+    options |= {"scheme": scheme, "hyperparameters": hyperparameters, "chains": chains}
+    options |= {"draws": draws, "tune": tune, "sweeps": sweeps}
+    options["random_seed"] = None if random_seed is None else seed
+
+    grows = max_rank is None and name not in (None, "pmf")
+    wanted = defaults.TRUNCATIONS if grows else [max_rank or defaults.TRUNCATIONS[0]]
+    truncations = sorted({min(rank, *observations.shape) for rank in wanted})
+    if earlier := _read_checkpoint(resources.checkpoint, observations, options):
+        state = saved_state(earlier)
+        seed = state["seed"]
+        truncations = [rank for rank in truncations if rank >= state["truncation"] or not grows]
+
+    with Console(progressbar) as console:
+        for truncation in truncations:
+            built = (
+                _model_choice.build(observations, options, truncation)
+                if name
+                else _model_choice.own(model, observations)
+            )
+            run = Run(observations, built, options, resources, console)
+            run.resume(earlier) if earlier else run.start(seed)
+            earlier = None
+            run.tune()
+            if truncation == truncations[-1] or len(run) or console.interrupted:
+                break
+            if not diagnostics.rank(run.present()).fills_truncation:
+                break
+            log.info("The data fills all %d components, so starting again with more.", truncation)
+            del run, built
+        fit = run.finish(_draw_until_converged(run, console))
+
+    is_capped = grows and defaults.TRUNCATIONS[-1] == run.truncation < min(observations.shape)
+    if is_capped and diagnostics.rank(fit).fills_truncation:
+        warnings.warn(
+            f"The data fills all {run.truncation} components, which is as far as max_rank=None "
+            "goes, so its rank may be higher. Pass a larger `max_rank`.",
+            TruncationWarning,
+            skip_file_prefixes=PACKAGE,
+        )
+    return fit
+
+
+def _draw_until_converged(run: Run, console: Console) -> Summary | None:
+    """Draw, further apart each time, while the plan allows. Return the last summary, if any."""
+    while True:
+        run.draw()
+        if console.interrupted:
+            return None
+        summary = run.fit().summary()
+        is_enough = summary.converged and summary.min_ess >= defaults.ENOUGH_ESS
+        if is_enough or not run.plan.lengthen(summary.min_ess):
+            return summary
+
+
+def _integer_seed(random_seed: Any) -> int:
+    if isinstance(random_seed, int | np.integer) and 0 <= random_seed < 2**63:
+        return int(random_seed)
+    try:
+        return int(np.random.default_rng(random_seed).integers(2**63))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"random_seed must be a non-negative integer or a Generator, not {random_seed!r}."
+        ) from error
+
+
+def _read_checkpoint(
+    path: storage.FilePath | None, observations: Observations, options: dict[str, Any]
+) -> xr.DataTree | None:
+    """Return the trace in a checkpoint of this very call. Any other file is left untouched."""
+    if path is None:
+        return None
+    asked = storage.plain_options(options)
+    _plain_data.pack([observations.row_labels, observations.col_labels])  # Fail now, not hours in.
+    if not os.path.exists(path):
+        return None
+    saved = storage.read(path)
+    ours = asked | {"data": storage.describe(observations)}
+    theirs = saved.options | {"data": storage.describe(saved.observations)}
+    if differ := [k for k in ours | theirs if not _plain_data.same(ours.get(k), theirs.get(k))]:
+        raise ValueError(
+            f"{path} is from a run that differs from this one in: {', '.join(differ)}. Delete it, "
+            "or name another checkpoint."
+        )
+    log.info("Going on from %s.", path)
+    return saved.idata
+
+
+def load(path: storage.FilePath) -> Fit:
+    """Read a fit written by `Fit.save`, or a checkpoint.
+
+    No code in the file is run. The fit predicts as it did when saved, and its `model` is None.
+    """
+    idata, observations, options = storage.read(path)
+    if "posterior" not in idata.children:
+        raise ValueError(
+            f"{path} is a checkpoint from before the first draw. To go on from it, repeat the call "
+            "to `complete` that wrote it."
+        )
+    return Fit(idata, observations, None, options)
+
+
+def extend(
+    fit: Fit,
+    draws: int | None,
+    model: ModelChoice | None,
+    unsaved: dict[str, Any],
+    resources: Resources,
+    progressbar: bool,
+) -> Fit:
+    """Do the work of `Fit.extend`."""
+    check_counts(1, draws=draws)
+    state, options = saved_state(fit.idata), dict(fit.options)
+    lacking = options.pop("unsaved", [])
+    if stray := [name for name in unsaved if name not in lacking]:
+        raise TypeError(
+            f"extend() cannot change {', '.join(stray)}. Call `complete` for a new fit."
+        )
+    options |= unsaved
+    model = fit.model if model is None else model
+    if model is None and not options.get("model"):
+        raise ValueError("A file does not hold a model's code. Pass it again: `model=...`.")
+    if model is None and (missing := [name for name in lacking if name not in unsaved]):
+        raise ValueError(f"A file does not hold code. Pass it again: `{missing[0]}=...`.")
+    if still_lacking := [name for name in lacking if name not in unsaved]:
+        options["unsaved"] = still_lacking
+    have, plan = fit.posterior.draws, state["plan"]
+    more = draws or plan["draws"] or have
+    with Console(progressbar) as console:
+        built = (
+            _model_choice.build(fit.observations, options, state["truncation"])
+            if model is None
+            else _model_choice.own(model, fit.observations)
+        )
+        run = Run(fit.observations, built, options, resources, console)
+        run.resume(fit.idata, defaults.Plan(0, more, plan["sweeps"], have + more))
+        run.draw()
+        return run.finish()

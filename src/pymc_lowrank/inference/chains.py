@@ -1,0 +1,133 @@
+"""Several chains of one model, moved together on threads.
+
+Unlike `pm.sample` this shares one copy of the data between chains, can thin, and can stop and go on
+from any draw. The steps are the ones that `pm.sample` would use.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
+from pymc.step_methods.compound import flatten_steps
+from pymc.util import RandomGeneratorState, get_state_from_generator, random_generator_from_state
+
+from pymc_lowrank._threads import run_chunks
+from pymc_lowrank.inference import LowRankGibbs
+from pymc_lowrank.inference.graph import start_point
+
+type Point = dict[str, np.ndarray]
+
+
+class Chain:
+    """One chain: its point, its Gibbs step, and PyMC's steps for any other variables."""
+
+    def __init__(self, steps: list[Any], point: Point) -> None:
+        self.steps, self.point = steps, point
+        # For each statistic's name in the trace: its step, its name there, and its dtype.
+        self._stats: dict[str, tuple[int, str, np.dtype]] = {}
+        for i, step in enumerate(steps):
+            for key, (dtype, shape) in step.stats_dtypes_shapes.items():
+                is_clock = key.startswith(("perf_counter", "process_time"))
+                if shape in ([], ()) and np.dtype(dtype).kind in "biuf" and not is_clock:
+                    self._stats[f"{key}_{i}" if key in self._stats else key] = i, key, dtype
+        self.stats = {name: np.zeros((), dtype) for name, (_, _, dtype) in self._stats.items()}
+
+    def start(self, rng: np.random.Generator, tune: int) -> None:
+        """Reset the steps, with `tune` tuning sweeps to come."""
+        for step, own in zip(self.steps, rng.spawn(len(self.steps)), strict=True):
+            step.setup_chain(own, tune, 1)
+            step.tune = True
+            if hasattr(step, "reset_tuning"):
+                step.reset_tuning()
+
+    def advance(self, sweeps: int) -> None:
+        """Update every variable `sweeps` times."""
+        # On its own the Gibbs step loops inside, and is spared converting the point each time.
+        alone = len(self.steps) == 1
+        self.steps[0].sweeps = sweeps if alone else 1
+        for _ in range(1 if alone else sweeps):
+            stats = []
+            for step in self.steps:
+                self.point, (own, *_) = step.step(self.point)
+                stats.append(own)
+        self.stats = {name: stats[i].get(key, 0) for name, (i, key, _) in self._stats.items()}
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """All that the next draws depend on, as plain data."""
+        steps = [(get_state_from_generator(step.rng), step.sampling_state) for step in self.steps]
+        return {"point": self.point, "steps": _to_plain(steps)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from a `state` of a chain of the same model."""
+        shapes, saved = (
+            {name: np.shape(value) for name, value in point.items()}
+            for point in (self.point, state["point"])
+        )
+        if shapes != saved or len(state["steps"]) != len(self.steps):
+            differ = sorted({name for name, _ in shapes.items() ^ saved.items()}) or "their steps"
+            raise ValueError(f"This is not the model that was sampled: they differ in {differ}.")
+        self.point = {name: state["point"][name] for name in self.point}
+        for step, (rng, own) in zip(self.steps, state["steps"], strict=True):
+            step.sampling_state = _from_plain(own, step.sampling_state)
+            step.rng = random_generator_from_state(RandomGeneratorState(*rng))
+
+
+class Chains(list[Chain]):
+    """Independent chains of a model. Their draws do not depend on `cores`.
+
+    Parameters
+    ----------
+    model : pymc.Model
+    count : int
+        The number of chains.
+    cores : int
+        Shared out between the chains, and any that are left between the threads of each.
+    **step_options
+        For `LowRankGibbs`.
+    """
+
+    def __init__(self, model: pm.Model, count: int, cores: int, **step_options: Any) -> None:
+        self._at_once = min(count, cores)
+        gibbs = LowRankGibbs(model=model, threads=-(-cores // self._at_once), **step_options)
+        start = start_point(model)
+        _, others = assign_step_methods(model, gibbs)
+        for _ in range(count):
+            # PyMC's steps keep the point in their compiled functions, so chains cannot share them.
+            rest = instantiate_steppers(model, [], others, initial_point=start)
+            rest = flatten_steps(pm.CompoundStep(rest) if isinstance(rest, list) else rest)
+            self.append(Chain([copy.copy(gibbs), *rest], copy.deepcopy(start)))
+
+    def start(self, seed: int, tune: int) -> None:
+        """Give each chain its own generator, with `tune` tuning sweeps to come."""
+        for chain, rng in zip(self, np.random.default_rng(seed).spawn(len(self)), strict=True):
+            chain.start(rng, tune)
+
+    def each(self, work: Callable[[int, Chain], object]) -> None:
+        """Call ``work(number, chain)`` for every chain, several at a time."""
+        run_chunks(lambda i: work(i, self[i]), len(self), self._at_once)
+
+    def stop_tuning(self) -> None:
+        """Freeze whatever the steps have been adapting."""
+        for chain in self:
+            for step in chain.steps:
+                step.stop_tuning()
+
+
+def _to_plain(state: Any) -> Any:
+    if dataclasses.is_dataclass(state):
+        return {name: _to_plain(value) for name, value in vars(state).items()}
+    if isinstance(state, list | tuple):
+        return (list if isinstance(state, list) else tuple)(map(_to_plain, state))
+    return state
+
+
+def _from_plain(plain: Any, like: Any) -> Any:
+    """Undo `_to_plain`. The classes come from a fresh step's state, never from a file."""
+    if dataclasses.is_dataclass(like):
+        return type(like)(**{key: _from_plain(plain[key], old) for key, old in vars(like).items()})
+    return RandomGeneratorState(*plain) if isinstance(like, RandomGeneratorState) else plain

@@ -1,0 +1,210 @@
+"""One run of the sampler: tuning, drawing, checkpoints, and going on from where it stopped."""
+
+import dataclasses
+import os
+import time
+import warnings
+from numbers import Integral
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+
+from pymc_lowrank import _plain_data, defaults, storage
+from pymc_lowrank._console import Console, log
+from pymc_lowrank._threads import available_cores
+from pymc_lowrank._warnings import ConvergenceWarning
+from pymc_lowrank.diagnostics.verdict import Summary
+from pymc_lowrank.fit import Fit
+from pymc_lowrank.inference.chains import Chain, Chains
+from pymc_lowrank.inference.recorder import Recorder
+from pymc_lowrank.inference.store import DrawStore, Folder
+from pymc_lowrank.observations import Observations
+
+STATE_GROUP = "sampler_state"
+# Warnings point at the first caller outside this folder.
+PACKAGE = (os.path.dirname(__file__) + os.sep,)
+# A step of PyMC's, such as NUTS, evaluates the likelihood many times over.
+_COST_WITH_OTHER_STEPS = 10
+
+
+def check_counts(least: int, **counts: Any) -> None:
+    """Refuse any of the named arguments that is neither None nor a large enough integer."""
+    for name, count in counts.items():
+        is_integer = isinstance(count, Integral) and not isinstance(count, bool)
+        if count is not None and not (is_integer and count >= least):
+            raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}.")
+
+
+@dataclasses.dataclass
+class Resources:
+    """The arguments of `complete` that have no effect on the draws."""
+
+    cores: int | None
+    checkpoint: storage.FilePath | None
+    checkpoint_every: float
+    scratch: Folder
+
+    def __post_init__(self) -> None:
+        check_counts(1, cores=self.cores)
+        if not self.checkpoint_every >= 0:
+            raise ValueError(f"checkpoint_every is in seconds, not {self.checkpoint_every!r}.")
+        if self.checkpoint is not None:
+            self.checkpoint = storage.check_destination(self.checkpoint)
+
+
+def saved_state(idata: xr.DataTree) -> dict[str, Any]:
+    """Read where the run behind a trace stopped."""
+    if STATE_GROUP not in idata.children:
+        raise ValueError("This trace has no sampler state. Only a fit from `complete` can go on.")
+    return _plain_data.unpack(idata[STATE_GROUP])
+
+
+class Run:
+    """The chains of one model, their draws so far, and the work that is left.
+
+    Call `start` or `resume`, then `tune` and `draw`.
+    """
+
+    def __init__(
+        self,
+        observations: Observations,
+        model: pm.Model,
+        options: dict[str, Any],
+        resources: Resources,
+        console: Console,
+    ) -> None:
+        self.observations, self.model, self.options = observations, model, options
+        self._resources, self._console = resources, console
+        self._recorder = Recorder(model)
+        self.truncation = self._recorder.template.sizes["component"]
+        self._sweep_seconds = defaults.sweep_seconds(observations, self.truncation, options)
+        cores = resources.cores or available_cores()
+        self._chains = Chains(
+            model,
+            options["chains"],
+            cores if self._sweep_seconds > defaults.THREADS_PAY_ABOVE else 1,
+            scheme=options["scheme"],
+            hyperparameters=options["hyperparameters"],
+        )
+        self._saved_at = time.monotonic()
+
+    def start(self, seed: int) -> None:
+        """Plan a new run."""
+        seconds = self._sweep_seconds
+        if len(self._chains[0].steps) > 1:
+            seconds *= _COST_WITH_OTHER_STEPS
+        lengths = (self.options[name] for name in ("tune", "draws", "sweeps"))
+        draw_bytes = sum(variable.nbytes for variable in self._recorder.template.values())
+        plan = defaults.plan(seconds, draw_bytes, *lengths)
+        self._prepare(seed, plan, plan.tune)
+
+    def resume(self, idata: xr.DataTree, plan: defaults.Plan | None = None) -> None:
+        """Go on from an earlier trace of the same model, by its own plan or by a new one."""
+        state = saved_state(idata)
+        self._prepare(state["seed"], plan or defaults.Plan(**state["plan"]), state["tune"])
+        for chain, saved in zip(self._chains, state["chains"], strict=True):
+            chain.restore(saved)
+        for group, store in self._stores.items():
+            if group in idata.children:
+                store.append_all(idata[group].to_dataset())
+
+    def _prepare(self, seed: int, plan: defaults.Plan, tune: int) -> None:
+        self.seed, self.plan, self._tune = seed, plan, tune
+        self._chains.start(seed, plan.tune)
+        count, stats = len(self._chains), xr.Dataset(self._chains[0].stats)
+        template, scratch = self._recorder.template, self._resources.scratch
+        self._stores = {
+            "posterior": DrawStore(template, count, plan.keep, scratch),
+            "sample_stats": DrawStore(stats, count, plan.keep),
+            "warmup_sample_stats": DrawStore(stats, count, max(tune, 1)),
+        }
+
+    def tune(self) -> None:
+        """Make the planned sweeps that are to be discarded."""
+
+        def sweep(number: int, chain: Chain) -> None:
+            chain.advance(1)
+            self._stores["warmup_sample_stats"].append(number, chain.stats)
+
+        for _ in self._console.count(self.plan.tune, f"Tuning, rank up to {self.truncation}"):
+            self._chains.each(sweep)
+            self.plan.tune -= 1
+            self._checkpoint_if_due()
+
+    def draw(self) -> None:
+        """Make the planned draws."""
+
+        def draw(number: int, chain: Chain) -> None:
+            chain.advance(self.plan.sweeps)
+            self._stores["posterior"].append(number, self._recorder.draw(chain.point))
+            self._stores["sample_stats"].append(number, chain.stats)
+
+        if not self.plan.tune:
+            self._chains.stop_tuning()
+        spacing = f", every {self.plan.sweeps} sweeps" if self.plan.sweeps > 1 else ""
+        for _ in self._console.count(self.plan.draws, f"Drawing{spacing}"):
+            self._chains.each(draw)
+            self.plan.draws -= 1
+            self._checkpoint_if_due()
+
+    def __len__(self) -> int:
+        return len(self._stores["posterior"])
+
+    def present(self) -> Fit:
+        """Return a fit of one draw a chain: where they are now."""
+        store = DrawStore(self._recorder.template, len(self._chains), 1)
+        for number, chain in enumerate(self._chains):
+            store.append(number, self._recorder.draw(chain.point))
+        groups = {"posterior": store.to_dataset(), **self._recorder.data_groups}
+        return Fit(xr.DataTree.from_dict(groups), self.observations)
+
+    def fit(self) -> Fit:
+        """Return the draws so far. They are not copied, so further drawing may overwrite them."""
+        return Fit(self._trace(), self.observations, self.model, self.options)
+
+    def _trace(self) -> xr.DataTree:
+        groups = {name: store.to_dataset() for name, store in self._stores.items() if len(store)}
+        if "posterior" in groups:
+            groups["posterior"].attrs = {
+                "inference_library": "pymc_lowrank",
+                "random_seed": self.seed,
+                "tuning_steps": self._tune,
+                "sweeps": self.plan.sweeps,
+                "interrupted": int(self._console.interrupted),
+            }
+        state = {
+            "seed": self.seed,
+            "tune": self._tune,
+            "truncation": self.truncation,
+            "plan": dataclasses.asdict(self.plan),
+            "chains": [chain.state for chain in self._chains],
+        }
+        groups |= {**self._recorder.data_groups, STATE_GROUP: _plain_data.pack(state)}
+        return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
+
+    def _checkpoint_if_due(self) -> None:
+        if time.monotonic() - self._saved_at >= self._resources.checkpoint_every:
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        if (path := self._resources.checkpoint) is None:
+            return
+        try:
+            storage.save(path, self._trace(), self.observations, self.options)
+        except OSError as error:  # A full disk must not cost the run that is being protected.
+            log.warning("The checkpoint %s was not written: %s", path, error)
+        self._saved_at = time.monotonic()
+
+    def finish(self, summary: Summary | None = None) -> Fit:
+        """Write the last checkpoint, and warn if `summary` of the draws finds fault."""
+        self._checkpoint()
+        if not len(self):
+            raise KeyboardInterrupt("Stopped before the first draw.")
+        if self._console.interrupted:
+            log.info("Stopped with %d draws a chain. `fit.extend()` goes on from here.", len(self))
+        fit = self.fit()
+        summary = summary or fit.summary()
+        if not summary.converged:
+            warnings.warn(summary.verdict, ConvergenceWarning, skip_file_prefixes=PACKAGE)
+        return fit
