@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from pymc_lowrank import _memory
+from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank._warnings import ConvergenceWarning
 from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd
 from pymc_lowrank.baselines.iteration import Iterate, Stopping, Watch, follow
@@ -110,7 +110,7 @@ class Baseline(ABC):
         watch = None if monitor is None else Watch.of(monitor, observations, loc, scale)
         rng = np.random.default_rng(self.random_seed)
         # The kernels use the cores already, and these matrices are too thin for BLAS threads.
-        with threadpool_limits(1, "blas"):
+        with single_threaded_blas():
             settings, start, trials = self._choose(cells, rng, start)
             solution = self._solve(cells, settings, start, rng, self.tol, watch)
         self._observations, self._loc, self._scale = observations, loc, scale

@@ -35,7 +35,8 @@ class MMC(Baseline):
         MMC-c steps along the residual X - g(Z), and MMC-LS along the residual times g′(Z). MMC-1
         projects the zero-filled, rescaled data once; it has no offsets, penalty or step.
     penalty : float, optional
-        Soft-thresholds the singular values at each step. Zero is the plain projection.
+        Shrinks the singular values at each step: the smallest by this much, the largest by half
+        as much. Zero is the authors' plain projection.
     lipschitz : float
         The largest slope of g.
     step : float, optional
@@ -111,12 +112,14 @@ class MMC(Baseline):
         descent = ProximalDescent(cells, start, rank, ridge, rng, self.step, curvature)
         fitted = start.link if isinstance(start.link, Link) else None
         while True:
-            descent.advance(partial(self._pull, cells, fitted), penalty)
+            shares = np.append(_shares(descent.estimate.d), 0.0)
+            descent.advance(partial(self._pull, cells, fitted), penalty / (1 + shares))
             fitted = Link.fit(descent.latent, cells.values, self.lipschitz)
             estimate = replace(descent.estimate, link=fitted)
             residual = cells.values - fitted(descent.latent)
             squares = float(residual @ residual)
-            cost = penalty * estimate.d.sum() + estimate.offset_cost(ridge)
+            cost = penalty * estimate.d.max(initial=0) * np.log1p(_shares(estimate.d)).sum()
+            cost += estimate.offset_cost(ridge)
             yield Iterate(estimate, squares / 2 + cost, squares)
 
     def _pull(self, cells: Cells, link: Link | None, z: np.ndarray) -> np.ndarray:
@@ -124,3 +127,8 @@ class MMC(Baseline):
             return cells.values - self.lipschitz * z
         residual = cells.values - link(z)
         return residual if self.method == "calibrated" else residual * link.slope(z)
+
+
+def _shares(d: np.ndarray) -> np.ndarray:
+    """Divide singular values by the largest. The penalty is HASI's, with that value as beta."""
+    return d / d.max(initial=0)
