@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from traces import fake_trace
 
 from pymc_lowrank import diagnostics
-from pymc_lowrank.diagnostics.spectrum import balanced, product_values, thresholds
+from pymc_lowrank.diagnostics.spectrum import balanced, product_values
+from pymc_lowrank.diagnostics.threshold import signal_and_noise
 from pymc_lowrank.inference.posterior import Posterior
 
 
@@ -99,10 +100,25 @@ def test_pmf_says_that_it_infers_no_rank():
 
 def test_heavy_tails_move_the_threshold_by_their_fisher_information():
     idata, *_ = planted(draws=10)
-    normal = thresholds(Posterior(idata))
+    normal = signal_and_noise(Posterior(idata))[1]
     idata["posterior"]["nu"] = xr.full_like(idata["posterior"]["sigma"], 3.0)
-    ratios = thresholds(Posterior(idata)) / normal
+    ratios = signal_and_noise(Posterior(idata))[1] / normal
     assert abs(ratios.mean() - np.sqrt((3 + 3) / (3 + 1))) < 4 * ratios.std() / np.sqrt(20)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ((30, 20, 1, 0.8, 0.6, 0.5), 2),
+        ((30, 1, 0.8, 1e-3), 3),  # small ones that stand clear of the rest
+        ((60, 20, 15, 12), 4),  # too large for the prior to explain
+    ],
+)
+def test_a_bulk_that_the_wishart_prior_holds_up_is_not_counted(values, expected):
+    idata, *_ = planted(values, sigma=0.01, draws=3)
+    assert diagnostics.rank(idata).estimate == sum(value > 0.1 for value in values)
+    idata["posterior"]["U_precision"] = idata["posterior"]["sigma"]
+    assert diagnostics.rank(idata).estimate == expected
 
 
 def test_a_summary_builds_no_dense_matrix():

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_lowrank.diagnostics.source import as_posterior, check_count, thinned
-from pymc_lowrank.diagnostics.spectrum import is_centred, spectra, thresholds
+from pymc_lowrank.diagnostics.spectrum import largest_rank, spectra
+from pymc_lowrank.diagnostics.threshold import signal_and_noise
 from pymc_lowrank.inference.posterior import Posterior
 
 RANK_DRAWS = 200
@@ -79,12 +80,12 @@ def rank(fit: Any, *, rule: Literal["threshold", "ratio"] = "threshold") -> Rank
     elif rule == "ratio":
         ranks = _largest_ratio(posterior, draws)
     else:
-        values = spectra(posterior, draws, weighted=True)
-        ranks = (values > thresholds(posterior, draws)[:, None]).sum(axis=1)
+        values, thresholds = signal_and_noise(posterior, draws)
+        ranks = (values > thresholds[:, None]).sum(axis=1)
     shares = np.bincount(ranks, minlength=truncation + 1) / len(ranks)
     estimate = int(shares.argmax())
-    room = min(np.subtract(posterior.shape, is_centred(posterior)))
-    fills = bool(inferred and _NEARLY_FULL * truncation < estimate and truncation < room)
+    has_room = truncation < largest_rank(posterior)
+    fills = inferred and has_room and estimate > _NEARLY_FULL * truncation
     probabilities = pd.Series(shares, name="probability").rename_axis("rank")
     return Rank(estimate, probabilities, truncation, inferred, fills)
 

@@ -1,7 +1,6 @@
 """The singular values and vectors of each draw, from its factors' small Gram matrices."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,10 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from pymc_lowrank._threads import run_chunks
-from pymc_lowrank.diagnostics.source import as_posterior, by_draw, latent_unit, some_cells
+from pymc_lowrank.diagnostics.source import as_posterior, by_draw, latent_unit
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.trace import ALL
 
-# A component weaker than sd * (mn)^(1/4) cannot be told from noise, and the posterior lets spare
-# components wander up to about there. This is the room left above it.
-MARGIN = 1.5
-_INFORMATION_CELLS = 1000
 DIMS = "row", "col"
 
 
@@ -42,6 +37,11 @@ def over_draws(
 def is_centred(posterior: Posterior) -> tuple[bool, bool]:
     """Say whether offsets can take over the mean of the row factors, and of the column factors."""
     return "col_offset" in posterior, "row_offset" in posterior
+
+
+def largest_rank(posterior: Posterior) -> int:
+    """Return the highest rank that the matrix can have once it is centred."""
+    return int(min(np.subtract(posterior.shape, is_centred(posterior))))
 
 
 def centred(factors: np.ndarray, centre: bool, weights: np.ndarray | None = None) -> np.ndarray:
@@ -85,7 +85,8 @@ def balanced(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return left @ (right_root.T @ q.T * shrink), right @ (left_root.T @ p * shrink)
 
 
-def _counts(posterior: Posterior) -> list[np.ndarray]:
+def line_counts(posterior: Posterior) -> list[np.ndarray]:
+    """Count the observations in each row, and in each column."""
     data = posterior.observations
     sides = zip((data.rows, data.cols), posterior.shape, strict=True)
     return [np.bincount(positions, minlength=size) for positions, size in sides]
@@ -105,7 +106,7 @@ def _typical(precision: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def typical_noise(posterior: Posterior, draws: slice = ALL) -> np.ndarray:
     """Return the geometric mean of the noise scale over the observed cells: sigma, if shared."""
     sigma = posterior.values("sigma", draws).astype(np.float64)
-    for dim, counts in zip(DIMS, _counts(posterior), strict=True):
+    for dim, counts in zip(DIMS, line_counts(posterior), strict=True):
         sigma /= np.sqrt(_typical(_precision(posterior, dim, draws), counts))
     return sigma
 
@@ -113,7 +114,7 @@ def typical_noise(posterior: Posterior, draws: slice = ALL) -> np.ndarray:
 def spectra(posterior: Posterior, draws: slice = ALL, weighted: bool = False) -> np.ndarray:
     """Return the singular values on the working scale, as samples x components."""
     centre = is_centred(posterior)
-    counts = _counts(posterior) if weighted else []
+    counts = line_counts(posterior) if weighted else []
 
     def weights(side: int, sample: int) -> np.ndarray | None:
         if not weighted:
@@ -129,24 +130,6 @@ def spectra(posterior: Posterior, draws: slice = ALL, weighted: bool = False) ->
         )
 
     return np.array(over_draws(posterior, values, draws))
-
-
-def _information(posterior: Posterior, draws: slice) -> np.ndarray | float:
-    """Estimate the Fisher information on z in one observation, relative to normal noise."""
-    plain = not any(name in posterior for name in ("nu", "link", "cutpoints"))
-    if plain and "censored" not in posterior.traits:
-        return 1.0
-    at = posterior.at_observed(some_cells(posterior, _INFORMATION_CELLS), draws, extra=0)
-    x, step = at.sample(np.random.default_rng(0)), 1e-3
-    above, below = (replace(at, z=at.z + sign * step * at.sd).logpdf(x) for sign in (1, -1))
-    return np.mean(((above - below) / (2 * step)) ** 2, axis=0).clip(1e-12)
-
-
-def thresholds(posterior: Posterior, draws: slice = ALL) -> np.ndarray:
-    """Return each sample's least weighted singular value that is not noise."""
-    area = np.prod([float(np.count_nonzero(counts)) for counts in _counts(posterior)])
-    noise = typical_noise(posterior, draws) / np.sqrt(_information(posterior, draws))
-    return MARGIN * noise * area**0.25 / np.sqrt(len(posterior.observations) / area)
 
 
 def singular_values(fit: Any, *, weighted: bool = False) -> xr.DataArray:
