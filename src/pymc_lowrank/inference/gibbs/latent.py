@@ -1,6 +1,7 @@
 """The observed cells, and the latent matrix at them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from pymc_lowrank.inference.kernels import RowIndex, cell_products
 from pymc_lowrank.models.structure import UnsupportedModelError
 
 
-def constant(symbols: Symbols, name: str) -> np.ndarray:
-    """Read data that the step holds fixed."""
-    formula = symbols.named(name)
+def constant(symbols: Symbols, name: str, expression: Any = None) -> np.ndarray:
+    """Read data that the step holds fixed, or an expression of it."""
+    formula = symbols.named(name) if expression is None else symbols.formula(expression)
     if formula.inputs:
         raise UnsupportedModelError(f"{name} must be data, not random")
     return formula.one({})

@@ -1,5 +1,7 @@
 """Continuous likelihoods, each made Gaussian by drawing what is hidden in it."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import gammaln, stdtr, stdtrit
 
@@ -18,13 +20,21 @@ class Likelihood:
 
     def __init__(self, symbols: Symbols, latent: Latent, noise: Noise) -> None:
         self.latent, self.noise = latent, noise
-        self.observed = symbols.named("x").one({})
-        self.values = self.observed - constant(symbols, "loc").take(latent.cols)
-        self.values /= constant(symbols, "scale").take(latent.cols)
+        self._loc, self._scale = constant(symbols, "loc"), constant(symbols, "scale")
+        self._is_fixed = not symbols.structure.extra
+        self._read(symbols)
+        self.observe(symbols.named("x").one({}))
+
+    def _read(self, symbols: Symbols) -> None:
+        """Read this likelihood's own variables from the model."""
+
+    def observe(self, x: np.ndarray) -> None:
+        """Take the data, and put it on the working scale."""
+        self.values = x - self._loc.take(self.latent.cols)
+        self.values /= self._scale.take(self.latent.cols)
         if not np.isfinite(self.values).all():
             raise ValueError("The observed x holds a value that is not finite.")
-        self.unit = float(np.linalg.norm(self.values)) / len(self.values) ** 0.5 or 1.0
-        self._is_fixed = not symbols.structure.extra
+        self.unit = float(np.linalg.norm(self.values)) / len(x) ** 0.5 or 1.0
         self._targets: list[Targets] | None = None
 
     def targets(self, state: State, rng: np.random.Generator, threads: int | None) -> list[Targets]:
@@ -36,24 +46,30 @@ class Likelihood:
 
     def _precisions(self, state: State) -> np.ndarray:
         precisions = self.noise.precisions(state, self.latent.rows, self.latent.cols)
-        return np.broadcast_to(precisions, self.values.shape)
+        return np.broadcast_to(precisions, self.latent.rows.shape)
 
 
 class Robust(Likelihood):
     """Student-t noise, which hides a weight in each cell; and censoring, which hides values."""
 
-    def __init__(self, symbols: Symbols, latent: Latent, noise: Noise) -> None:
-        super().__init__(symbols, latent, noise)
-        # +1 where the truth lies above the recorded value, and -1 where it lies below.
-        directions = np.zeros(len(self.values))
-        for name, direction in ("lower", -1), ("upper", 1):
-            if (limit := formulas.limit(symbols.model, name)) is not None:
-                constant(symbols, name)
-                directions[self.observed == symbols.formula(limit).one({})] = direction
-        self._censored = np.flatnonzero(directions)
-        self._directions = directions[self._censored]
+    def _read(self, symbols: Symbols) -> None:
+        limits = {name: formulas.limit(symbols.model, name) for name in ("lower", "upper")}
+        self._limits = {
+            name: constant(symbols, name, limit)
+            for name, limit in limits.items()
+            if limit is not None
+        }
         self._nu = symbols.named("nu").one if "nu" in symbols.model.named_vars else None
         self._tails = Hyperparameters(symbols, "nu").conditionals
+
+    def observe(self, x: np.ndarray) -> None:
+        """Take the data, and find the cells whose truth lies above (+1) or below (-1) it."""
+        super().observe(x)
+        directions = np.zeros(len(x))
+        for name, limit in self._limits.items():
+            directions[x == limit] = 1 if name == "upper" else -1
+        self._censored = np.flatnonzero(directions)
+        self._directions = directions[self._censored]
 
     def targets(self, state: State, rng: np.random.Generator, threads: int | None) -> list[Targets]:
         """Draw the hidden values, then ν, then the weights, each with the later ones summed out."""
@@ -69,14 +85,16 @@ class Robust(Likelihood):
         beyond = np.fmax(-stdtrit(nu, np.maximum(tail, 1e-300)), nearest)
         values[hidden] = z[hidden] + sd * beyond
         squares = precisions * (values - z) ** 2
-        self._update_nu(state, squares, rng)
+        self._update_nu(state, self._nu, squares, rng)
         nu = self._nu(state)
         weights = 2 * rng.standard_gamma((nu + 1) / 2, len(z)) / (nu + squares)
         return self.latent.targets(state, values, weights)
 
-    def _update_nu(self, state: State, squares: np.ndarray, rng: np.random.Generator) -> None:
+    def _update_nu(
+        self, state: State, read: Callable, squares: np.ndarray, rng: np.random.Generator
+    ) -> None:
         def log_likelihood(state: State) -> float:
-            nu = self._nu(state)
+            nu = read(state)
             each = gammaln((nu + 1) / 2) - gammaln(nu / 2) - np.log(nu) / 2
             return len(squares) * each - (nu + 1) / 2 * np.log1p(squares / nu).sum()
 

@@ -1,7 +1,5 @@
 """Monte Carlo EM for GASR's a and b, and for σ."""
 
-from collections import deque
-
 import numpy as np
 import pytensor.tensor as pt
 from scipy.special import digamma, polygamma
@@ -41,18 +39,13 @@ def estimated_names(structure: Structure) -> list[str]:
     return [name for name in names if name == "sigma"]
 
 
-class MonteCarloEM:
-    """One chain's window of draws, and the M-step on it."""
-
-    def __init__(self, names: list[str], cells: int) -> None:
-        self._names, self._cells = names, cells
-        self._window: deque[list[float]] = deque(maxlen=WINDOW)
-
-    def update(self, state: State) -> None:
-        """Add the state to the window, and maximise."""
-        gamma = state["gamma"] if "a" in self._names else np.ones(1)
-        self._window.append([state["x.squares"] / self._cells, gamma.mean(), np.log(gamma).mean()])
-        variance, mean, mean_log = np.mean(self._window, axis=0)
-        shape, rate = fit_gamma(mean, mean_log)
-        best = {"sigma": np.sqrt(variance), "a": shape, "b": rate}
-        state |= {name: np.asarray(best[name]) for name in self._names}
+def maximise(state: State, names: list[str], cells: int, window: np.ndarray) -> np.ndarray:
+    """Set the named variables by an M-step on this state and the `window`; return the new window."""
+    gamma = state["gamma"] if "a" in names else np.ones(1)
+    statistics = state["x.squares"] / cells, gamma.mean(), np.log(gamma).mean()
+    window = np.append(window, statistics).reshape(-1, 3)[-WINDOW:]
+    variance, mean, mean_log = window.mean(axis=0)
+    shape, rate = fit_gamma(mean, mean_log)
+    best = {"sigma": np.sqrt(variance), "a": shape, "b": rate}
+    state |= {name: np.asarray(best[name]) for name in names}
+    return window

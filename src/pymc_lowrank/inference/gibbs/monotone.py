@@ -3,9 +3,8 @@
 import numpy as np
 
 from pymc_lowrank.inference.gibbs.conditional import Conditional, accept, random_step
-from pymc_lowrank.inference.gibbs.latent import Latent, constant
+from pymc_lowrank.inference.gibbs.latent import constant
 from pymc_lowrank.inference.gibbs.likelihoods import Likelihood, hat_moments
-from pymc_lowrank.inference.gibbs.noise import Noise
 from pymc_lowrank.inference.gibbs.regression import Targets
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.kernels import truncated_normal
@@ -21,16 +20,19 @@ _SPECTRUM_TRIES = 6
 class Monotone(Likelihood):
     """The likelihood through a link, and the updates of the link and the spectrum under it."""
 
-    def __init__(self, symbols: Symbols, latent: Latent, noise: Noise) -> None:
-        super().__init__(symbols, latent, noise)
+    def _read(self, symbols: Symbols) -> None:
         self._knots, self._link = constant(symbols, "link_knots"), symbols.named("link").one
-        self._sorted = [values for (values,) in latent.by_side(self.values)]
         self._prior = self._spectrum = None
         if symbols.structure.link:
             first, steps = symbols.structure.link
             self._prior = symbols.formula(*parameters(first), exponential_rate(steps))
         if symbols.structure.spectrum is not None:
             self._spectrum = Conditional(symbols, symbols.structure.spectrum)
+
+    def observe(self, x: np.ndarray) -> None:
+        """Take the data, and sort it for each side."""
+        super().observe(x)
+        self._sorted = [values for (values,) in self.latent.by_side(self.values)]
 
     def linear_targets(self, state: State) -> list[Targets]:
         """Give the targets as if the link were the identity, from which to start."""

@@ -4,9 +4,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
-from pymc_lowrank.inference.gibbs.latent import Latent
 from pymc_lowrank.inference.gibbs.likelihoods import Likelihood, hat_moments
-from pymc_lowrank.inference.gibbs.noise import Noise
 from pymc_lowrank.inference.gibbs.regression import Targets
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.kernels import truncated_normal
@@ -19,9 +17,7 @@ class Ordinal(Likelihood):
     held at its share of the way through its class, or at its distance from the outermost cut.
     """
 
-    def __init__(self, symbols: Symbols, latent: Latent, noise: Noise) -> None:
-        super().__init__(symbols, latent, noise)
-        self.unit, self._classes = 1.0, np.asarray(self.observed, np.intp)
+    def _read(self, symbols: Symbols) -> None:
         self._cutpoints = symbols.named("cutpoints").one
         cuts = symbols.of(symbols.model["cutpoints"])
         old, diagonal, beside, linear, counts = (
@@ -34,6 +30,10 @@ class Ordinal(Likelihood):
             (counts * pt.log(cuts[1:] - cuts[:-1]) - beside * step[1:] * step[:-1]).sum(),
         ]
         self._free = Hyperparameters(symbols, "cutpoints", evidence)
+
+    def observe(self, x: np.ndarray) -> None:
+        """Take the class numbers."""
+        self._classes, self.unit = np.asarray(x, np.intp), 1.0
         self._counts = np.bincount(self._classes)
 
     def targets(self, state: State, rng: np.random.Generator, threads: int | None) -> list[Targets]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.step_methods import STEP_METHODS
-from pymc.step_methods.compound import BlockedStep, Competence
+from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
+from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
 from pymc_lowrank._threads import available_cores, single_threaded_blas
@@ -22,6 +23,12 @@ _CHOICES = {"scheme": ("blocked", "elementwise"), "hyperparameters": ("sample", 
 # The tuning sweeps before which a chain that made its own start untangles its factors.
 _UNTANGLE_AT = (4, 8, 16, 32)
 _LINEAR_SWEEPS = 12
+
+
+@dataclass_state
+class _TuningState(StepMethodState):
+    _age: int | None
+    _window: np.ndarray
 
 
 class LowRankGibbs(BlockedStep):
@@ -57,6 +64,7 @@ class LowRankGibbs(BlockedStep):
 
     name = "low_rank_gibbs"
     default_tune_steps = 300
+    _state_class = _TuningState
     stats_dtypes_shapes = {f"mcem_{name}": (np.float64, []) for name in ("sigma", "a", "b")}  # noqa: RUF012
 
     def __new__(cls, vars: Any = None, **kwargs: Any) -> Any:
@@ -117,7 +125,7 @@ class LowRankGibbs(BlockedStep):
         self.tune, self._is_first = tune > 0, True
         # The number of sweeps since the chain made its own start, if it did.
         self._age: int | None = None
-        self._mcem = mcem.MonteCarloEM(self._estimated, len(self._sweep.latent.rows))
+        self._window = np.empty(0)
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, float]]]:
         """Make one draw. After tuning it depends on `point` and the generator alone."""
@@ -157,7 +165,8 @@ class LowRankGibbs(BlockedStep):
         if self._age is not None:
             self._age += 1
         if self._estimated:
-            self._mcem.update(state)
+            cells = len(self._sweep.latent.rows)
+            self._window = mcem.maximise(state, self._estimated, cells, self._window)
 
 
 def _read(model: pm.Model, vars: Sequence[Any] | None) -> Structure:

@@ -55,7 +55,7 @@ def truncated_normal(
     """Draw N(mean, sd²) within [lower, upper], broadcasting the arguments."""
     arguments = np.broadcast_arrays(mean, sd, lower, upper)
     out = np.empty(arguments[0].shape)
-    flat = tuple(np.require(a, np.float64, ["C", "W", "O"]).reshape(-1) for a in arguments)
+    flat = tuple(np.array(a, np.float64, order="C").reshape(-1) for a in arguments)
     _draw_all(rng, flat, out.reshape(-1))
     return out
 

@@ -1,0 +1,140 @@
+"""The joint-distribution test: sweeps given x must leave the law of (variables, x) as it was.
+
+Each replicate starts from its own exact draw of the model, so the changes in any statistic are
+independent, with mean zero, however slowly the chain mixes.
+"""
+
+import os
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy.stats import rankdata
+from small_models import (
+    SPECTRA,
+    adaptive,
+    bounded_spectrum,
+    bpmf,
+    by_hand,
+    gamma_spectrum,
+    non_centred_spectrum,
+    pmf,
+    relaxed,
+    small_model,
+)
+
+from pymc_lowrank.inference import LowRankGibbs
+from pymc_lowrank.inference.gibbs import spectrum
+from pymc_lowrank.inference.gibbs.symbols import Symbols
+from pymc_lowrank.inference.graph import Formula
+from pymc_lowrank.inference.kernels import blocks
+from pymc_lowrank.models import priors
+from pymc_lowrank.models.structure import Structure
+
+# About 1,500 statistics are checked in all; by chance one would pass this once in 100 runs.
+LIMIT = 4.5
+REPLICATES = int(os.environ.get("JOINT_TEST_REPLICATES", 1000))
+
+
+def quantities(state, sweep, x, log_priors):
+    """Give each variable, its log prior given its parents, and the fit to x."""
+    z, likelihood = sweep.latent(state, 1), sweep.likelihood
+    if "link_steps" in state:
+        z = np.interp(z, likelihood._knots, likelihood._link(state))
+    x = getattr(likelihood, "values", x)
+    precisions = sweep.noise.precisions(state, sweep.latent.rows, sweep.latent.cols)
+    found = {name: value for name, value in state.items() if "." not in name}
+    found |= {f"logp {name}": v for name, v in zip(list(found), log_priors(state), strict=True)}
+    return found | {"z": z, "error": (z - x) * np.sqrt(precisions), "agreement": z * x}
+
+
+def drift(model, replicates=REPLICATES, sweeps=2, **options):
+    """Return how many standard errors each statistic moves by."""
+    step = LowRankGibbs(model=model, **options)
+    sweep, rng, symbols = step._sweep, np.random.default_rng(1), Symbols(Structure(model))
+    log_priors = Formula([symbols.logp(rv) for rv in model.free_RVs])
+    draws = pm.draw([*model.free_RVs, model["x"]], replicates, random_seed=2, mode="FAST_COMPILE")
+    records = []
+    with np.errstate(all="ignore"):
+        for *values, x in zip(*draws, strict=True):
+            state = dict(zip(map(str, model.free_RVs), values, strict=True))
+            sweep.likelihood.observe(x)
+            records.append(quantities(state, sweep, x, log_priors))
+            for _ in range(sweeps):
+                sweep(state, rng, 1)
+            records.append(quantities(state, sweep, x, log_priors))
+    scores = {}
+    for name in records[0]:
+        values = np.reshape([record[name] for record in records], (2 * replicates, -1))
+        # Ranks tame heavy tails, and treat the two ends of a replicate alike.
+        for kind, series in ("value", values), ("size", np.abs(values)):
+            ranks = rankdata(series.round(9), axis=0).mean(axis=1)
+            changes = ranks[1::2] - ranks[::2]
+            assert changes.any() or name not in step.methods, f"{name} never moved"
+            if changes.any():
+                scores[f"{name}: {kind}"] = changes.mean() / changes.std() * replicates**0.5
+    return scores
+
+
+def assert_no_drift(model, **options):
+    assert {key: z for key, z in drift(model, **options).items() if not abs(z) < LIMIT} == {}
+
+
+@pytest.mark.parametrize("scheme", ["blocked", "elementwise"])
+@pytest.mark.parametrize("builder", [adaptive, relaxed, bpmf, pmf])
+def test_each_model_and_scheme_keeps_the_joint_distribution(builder, scheme):
+    assert_no_drift(small_model(builder), scheme=scheme)
+
+
+VARIANTS = {
+    "paper": (adaptive, {"offsets": False, "standardize": False}),
+    "half-normal": (adaptive, {"priors": SPECTRA["half-normal"], "noise": "row"}),
+    "horseshoe": (adaptive, {"priors": SPECTRA["horseshoe"]}),
+    "multiplicative-gamma": (adaptive, {"priors": SPECTRA["multiplicative-gamma"], "rank": 3}),
+    "bounded-spectrum": (adaptive, {"priors": {"d": bounded_spectrum}}),
+    "computed-spectrum": (adaptive, {"priors": {"d": non_centred_spectrum}}),
+    "ard-features": (pmf, {"priors": {"factor_sd": priors.ard}, "features": True}),
+    "bpmf-features": (bpmf, {"features": True, "noise": "col"}),
+    "ball-features": (adaptive, {"features": True, "noise": "both"}),
+    "ball-features-any-prior": (adaptive, {"features": True, "priors": {"d": gamma_spectrum}}),
+    "student-t": (relaxed, {"likelihood": "student_t", "noise": "both"}),
+    "censored": (pmf, {"censored": True}),
+    "censored-student-t": (adaptive, {"censored": True, "likelihood": "student_t"}),
+    "binary": (bpmf, {"likelihood": "binary"}),
+    "ordinal": (adaptive, {"likelihood": "ordinal", "noise": "both"}),
+    "monotone": (adaptive, {"likelihood": "monotone", "priors": {"d": gamma_spectrum}}),
+    "monotone-bpmf": (bpmf, {"likelihood": "monotone", "noise": "row"}),
+    "by-hand": (by_hand, {"covariate": True}),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_each_prior_and_likelihood_keeps_the_joint_distribution(variant):
+    builder, options = VARIANTS[variant]
+    assert_no_drift(small_model(builder, **options))
+
+
+@pytest.mark.parametrize("builder, chosen", [(bpmf, {}), (adaptive, {"d": gamma_spectrum})])
+def test_blocks_of_components_keep_the_joint_distribution(builder, chosen, monkeypatch):
+    monkeypatch.setattr(blocks, "LARGEST_JOINT", 2)
+    monkeypatch.setattr(blocks, "BLOCK", 2)
+    assert_no_drift(small_model(builder, rank=3, priors=chosen))
+
+
+def test_the_test_catches_a_wrong_shape_in_the_scale_mixture(monkeypatch):
+    right = spectrum.ExponentialSpectrum.draw_precision
+
+    def one_dimension_short(self, state, size, rng):
+        return right(self, state, size - 1, rng)
+
+    monkeypatch.setattr(spectrum.ExponentialSpectrum, "draw_precision", one_dimension_short)
+    assert max(map(abs, drift(small_model(adaptive)).values())) > LIMIT
+
+
+def test_the_test_catches_rows_that_ignore_a_general_prior(monkeypatch):
+    def flat(self, state, size):
+        return 0.0, np.full(len(state["d"]), (size + 1) / 2)
+
+    monkeypatch.setattr(spectrum.FreeSpectrum, "_density_and_shapes", flat)
+    model = small_model(adaptive, priors={"d": gamma_spectrum})
+    assert max(map(abs, drift(model).values())) > LIMIT

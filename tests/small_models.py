@@ -1,0 +1,86 @@
+"""Tiny models with tame priors, on which a sampler's errors show and NUTS works."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pymc_lowrank import Observations, models
+from pymc_lowrank.models import priors
+
+
+def near(centre, spread=0.3):
+    return lambda name, dims: pm.LogNormal(name, np.log(centre), spread, dims=dims)
+
+
+def table(likelihood, shape, seed=0):
+    """Return a rank-one table with holes, a replicate and an empty row."""
+    rng = np.random.default_rng(seed)
+    m, n = shape
+    rows, cols = np.nonzero(rng.random((m - 1, n)) < 0.85)
+    rows, cols = np.append(rows, rows[0]), np.append(cols, cols[0])
+    z = np.outer(rng.normal(size=m), rng.normal(size=n))[rows, cols]
+    values = 1.5 * z + 0.5 * rng.normal(size=len(z))
+    if likelihood in ("binary", "ordinal"):
+        values = pd.qcut(values, 2 if likelihood == "binary" else 4, labels=False)
+    return Observations(rows, cols, values, range(m), range(n))
+
+
+def small_model(builder, rank=2, shape=(4, 3), censored=False, features=False, **options):
+    """Build a model, with narrow priors wherever `options` gives none."""
+    data = table(options.get("likelihood"), shape)
+    if censored:
+        lower, upper = np.quantile(data.values, [0.15, 0.7])
+        values = np.clip(data.values, lower, upper)
+        data = Observations(data.rows, data.cols, values, data.row_labels, data.col_labels)
+        options |= {"lower": lower, "upper": upper}
+    if features:
+        rng = np.random.default_rng(1)
+        options |= {"row_features": rng.normal(size=(shape[0], 2))}
+        options |= {"col_features": rng.normal(size=(shape[1], 1))}
+    chosen = options.pop("priors", {})
+    present = builder(data, rank, priors=chosen, **options)
+    tame = {
+        "a": near(5), "b": near(12), "rate": near(0.4), "sigma": near(0.6), "nu": near(4),
+        "factor_sd": near(0.8), "U_coef_sd": near(1), "V_coef_sd": near(1),
+        "cutpoint_gaps": near(1), "first_cutpoint": lambda name: pm.Normal(name, -1, 0.5),
+    }  # fmt: skip
+    for dim in ("row", "col"):
+        tame |= {f"{dim}_offset_sd": near(0.4), f"{dim}_offset_coef_sd": near(0.4)}
+        tame |= {f"{dim}_noise_shape": near(4)}
+    tame = {name: prior for name, prior in tame.items() if name in map(str, present.free_RVs)}
+    return builder(data, rank, priors=tame | chosen, **options)
+
+
+def gamma_spectrum(name, dims):
+    return pm.Gamma(name, 6, 6 / pm.LogNormal("d_mean", 1, 0.3), dims=dims)
+
+
+def bounded_spectrum(name, dims):
+    return pm.Uniform(name, 1, 4, dims=dims)
+
+
+def non_centred_spectrum(name, dims):
+    return pm.LogNormal("d_size", 1, 0.3) * pm.HalfNormal("d_raw", dims=dims)
+
+
+def by_hand(data, max_rank, priors, covariate=False):
+    """Write a model from the parts, with a shared sd, a mean, and perhaps a cell covariate."""
+    with pm.Model() as model:
+        cells = models.Cells(data, max_rank, priors=priors)
+        sd = pm.LogNormal("sd", -0.3, 0.3, dims="component")
+        mean = pm.Normal("mean", 0.3, 0.5, dims="component")
+        pm.Normal("U", mean + 0.2, sd, dims=("row", "component"))
+        pm.MvNormal("V", np.ones(2), [[1, 0.5], [0.5, 1]], dims=("col", "component"))
+        z = cells.product() + cells.offsets()
+        if covariate:
+            z -= pm.Normal("beta") * np.cos(np.arange(len(data)))
+        cells.observe(z)
+    return model
+
+
+adaptive, relaxed, bpmf, pmf = models.BUILDERS.values()
+SPECTRA = {
+    "half-normal": {"d": priors.half_normal},
+    "horseshoe": {"d": priors.horseshoe},
+    "multiplicative-gamma": {"d": priors.multiplicative_gamma},
+}
