@@ -13,7 +13,7 @@ from pymc_lowrank import _labels
 from pymc_lowrank.inference.extra import Extra
 from pymc_lowrank.inference.fold_in import fold_in
 from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.inference.trace import COL, ROW
+from pymc_lowrank.models.formulas import COL, ROW
 from pymc_lowrank.observations import Observations
 from pymc_lowrank.prediction import new_data
 from pymc_lowrank.prediction.link import link_at
@@ -141,23 +141,46 @@ class Fit(Predictor):
             With `predict`, `impute`, `top_n` and the rest, for the new rows alone. The fit itself
             does not change, and learns nothing from them.
         """
-        if axis not in ("row", "col"):
-            raise ValueError(f'axis must be "row" or "col", not {axis!r}.')
         if sweeps is not None and sweeps < 1:
             raise ValueError(f"sweeps must be at least 1, not {sweeps}.")
+        rng = np.random.default_rng(random_seed)
+        return self._fold_in(data, axis, features, (lower, upper), rng, extra=extra, sweeps=sweeps)
+
+    def impute_new(
+        self,
+        data: Any,
+        axis: Literal["row", "col"] = "row",
+        *,
+        features: pd.DataFrame | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        extra: Extra = None,
+    ) -> Any:
+        """Complete new rows or columns. The arguments are those of `fold_in`.
+
+        It estimates the same table as ``fold_in(data).impute()``. With uncensored normal noise
+        nothing is drawn, so a row gets the same values whatever other rows come with it.
+        """
+        rng = np.random.default_rng(0)
+        new = self._fold_in(data, axis, features, (lower, upper), rng, extra=extra, means=True)
+        return new.impute(extra=extra)
+
+    def _fold_in(
+        self,
+        data: Any,
+        axis: str,
+        features: pd.DataFrame | None,
+        limits: tuple[Any, Any],
+        rng: np.random.Generator,
+        **options: Any,
+    ) -> Predictor:
+        if axis not in ("row", "col"):
+            raise ValueError(f'axis must be "row" or "col", not {axis!r}.')
         prior = self._prior(ROW if axis == "row" else COL)
         new = new_data.read(self.posterior, prior.axis, data, features)
-        posterior = fold_in(
-            self.posterior,
-            prior,
-            new,
-            np.random.default_rng(random_seed),
-            features=new_data.features(prior, new, features),
-            limits=new_data.limits(self.posterior, prior.axis, new, lower, upper),
-            extra=extra,
-            sweeps=sweeps,
-        )
-        return Predictor(posterior, origin=self)
+        options["features"] = new_data.features(prior, new, features)
+        options["limits"] = new_data.limits(self.posterior, prior.axis, new, *limits)
+        return Predictor(fold_in(self.posterior, prior, new, rng, **options), origin=self)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one netCDF file, which `load` and ArviZ both open."""

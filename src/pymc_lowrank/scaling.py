@@ -1,6 +1,6 @@
 """The location and scale that put the data on the models' working scale."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri, wrightomega
@@ -50,31 +50,46 @@ def column_scaling(
     # Dividing by a power of two is exact, and keeps squares of extreme values in range.
     peak = max(observations.values.max(), -observations.values.min())
     unit = np.ldexp(1.0, np.frexp(peak)[1] - 1) if peak else 1.0
-    moments = _column_moments(observations, unit)
+    moments = _column_moments(observations.cols, observations.values, n, unit)
     by_column = standardize != "global" and moments.sd.any()
-    if by_column and (standardize == "column" or _units_differ(moments)):
+    if by_column and standardize != "column":
+        by_column = _units_differ(moments) and _units_differ(_tamed(observations, moments, unit))
+    if by_column:
         loc, scale = _by_column(moments)
     else:
         loc, scale = (np.full(n, value) for value in _overall(moments))
     return loc * unit, scale * unit
 
 
-def _column_moments(observations: Observations, unit: float) -> _Moments:
-    n = observations.shape[1]
+def _column_moments(all_cols: np.ndarray, values: np.ndarray, n: int, unit: float) -> _Moments:
     # Measured from one of the column's own values, a constant column has a spread of exactly zero.
     pivot = np.zeros(n)
-    pivot[observations.cols] = observations.values
+    pivot[all_cols] = values
     pivot /= unit
     count, total, squares = np.zeros((3, n))
-    for start in range(0, len(observations), _SPAN):
-        cols = observations.cols[start : start + _SPAN]
-        shifted = observations.values[start : start + _SPAN] / unit - pivot[cols]
+    for start in range(0, len(values), _SPAN):
+        cols = all_cols[start : start + _SPAN]
+        shifted = values[start : start + _SPAN] / unit - pivot[cols]
         count += np.bincount(cols, minlength=n)
         total += np.bincount(cols, shifted, n)
         squares += np.bincount(cols, shifted**2, n)
     shift = total / np.maximum(count, 1)
     variance = np.maximum(squares - total * shift, 0) / np.maximum(count - 1, 1)
     return _Moments(count, pivot + shift, np.sqrt(variance))
+
+
+def _tamed(observations: Observations, plain: _Moments, unit: float) -> _Moments:
+    """Measure again with each column's outer tenths pulled in, so that outliers are not units."""
+    cells: Any = slice(None)
+    if len(observations) > _SPAN:  # a sample is enough, and is quicker to sort
+        cells = np.random.default_rng(0).integers(len(observations), size=_SPAN)
+    cols, values, n = observations.cols[cells], observations.values[cells], len(plain.size)
+    ordered, count = values[np.lexsort((values, cols))], np.bincount(cols, minlength=n)
+    end, cut = count.cumsum(), count // 10
+    values = values.clip(ordered[(end - count + cut)[cols]], ordered[(end - 1 - cut)[cols]])
+    tamed = _column_moments(cols, values, n, unit)
+    # A column of few values, or of mostly one value, has only its plain spread.
+    return _Moments(*np.where((cut > 0) & (tamed.sd > 0), tamed, plain))
 
 
 def _overall(moments: _Moments) -> tuple[float, float]:

@@ -39,6 +39,18 @@ def test_columns_in_different_units_get_their_own(matrix):
     assert np.ptp(scaling(matrix, "global")[1]) == 0
 
 
+def test_an_outlier_is_not_taken_for_a_different_unit():
+    matrix = MATRIX.copy()
+    matrix[0, 3] = 1e4
+    assert np.ptp(scaling(matrix)[1]) == 0
+
+
+def test_a_column_of_mostly_zeros_shows_its_unit():
+    matrix = MATRIX.copy()
+    matrix[:, 3] = 1e4 * (np.arange(80) < 5)
+    assert scaling(matrix)[1][3] > 1000
+
+
 def test_a_column_with_few_values_borrows_its_scale():
     matrix = MATRIX.copy()
     matrix[:, :2] = np.nan

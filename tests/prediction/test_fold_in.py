@@ -123,6 +123,15 @@ def test_new_rows_are_completed_in_their_own_labels_and_the_fit_is_unchanged(fit
     pd.testing.assert_frame_equal(fit.impute(), before)
 
 
+def test_imputing_new_rows_agrees_with_drawing_them_and_does_not_depend_on_the_batch(fit):
+    new = fit.imputations(1, random_seed=0)[0].mask(np.tri(12, 9, dtype=bool))
+    table, folded = fit.impute_new(new), fit.fold_in(new)
+    sd = folded.posterior.at(*every_cell(new)).mean().std(axis=1).reshape(new.shape)
+    assert (np.abs(table - folded.impute()) < 4 * sd / 400**0.5).all(axis=None)
+    for label in "r2", "r11":
+        np.testing.assert_allclose(fit.impute_new(new.loc[label]), table.loc[[label]], atol=1e-9)
+
+
 def test_an_unknown_label_is_predicted_as_a_row_with_no_data(fit):
     rows, cols = ["r1", "new", "r2", "other"], ["a", "b", "?", "?"]
     table = fit.predict(rows, cols, unknown="prior")

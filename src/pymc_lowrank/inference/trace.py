@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,16 +11,6 @@ ALL = slice(None)
 # Arrays come out with their axes in this order, whatever order the model declared.
 _LEADING = ("chain", "draw", "row", "col", "row_feature", "col_feature", "component")
 _BLOCK_BYTES = 1 << 25
-
-
-class Axis(NamedTuple):
-    """The names of one side of the matrix: its dim and its factors."""
-
-    dim: str
-    factors: str
-
-
-ROW, COL = Axis("row", "U"), Axis("col", "V")
 
 
 def _ordered(dims: tuple[Any, ...]) -> list[Any]:

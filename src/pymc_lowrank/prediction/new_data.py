@@ -10,7 +10,8 @@ from scipy import sparse
 from pymc_lowrank import _labels, _tables
 from pymc_lowrank.inference.fold_in import RowPrior
 from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.inference.trace import ROW, Axis
+from pymc_lowrank.models.features import new_features
+from pymc_lowrank.models.formulas import ROW, Axis
 from pymc_lowrank.observations import Observations
 
 
@@ -99,8 +100,6 @@ def features(
         if given is not None:
             raise ValueError(f"The model was fitted without {dim} features.")
         return None
-    from pymc_lowrank.models.features import new_features  # imports PyMC, which is slow
-
     if new is None:
         partners = sparse.csr_array((1, prior.trace.shape[prior.axis == ROW]))
     else:

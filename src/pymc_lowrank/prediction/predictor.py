@@ -12,7 +12,8 @@ from pymc_lowrank import _labels, _memory
 from pymc_lowrank.inference.extra import Extra, extra_table
 from pymc_lowrank.inference.fold_in import RowPrior, with_unseen
 from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.inference.trace import ALL, COL, ROW, Axis
+from pymc_lowrank.inference.trace import ALL
+from pymc_lowrank.models.formulas import COL, ROW, Axis
 from pymc_lowrank.observations import Observations
 from pymc_lowrank.prediction import new_data, whole_rows
 

@@ -14,6 +14,7 @@ from pymc_lowrank.inference.predictive import Link
 
 type Move = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
+_NOISE_STEPS = 2
 _NEWTON_STEPS = 12
 _HALVINGS = 4
 _SHRINKS = 10
@@ -51,6 +52,20 @@ def augmented(
         return white, squares
 
     return move
+
+
+def conditional_mean(problem: Regressions, y: np.ndarray, shape: np.ndarray | None) -> np.ndarray:
+    """Solve for normal cells without drawing. `shape` is that of the rows' noise prior, if any."""
+    row_weights = np.ones(problem.shape)
+    white, squares = problem.solve(y, problem.precision, row_weights, exact=True)
+    if shape is None:
+        return white
+    for _ in range(_NOISE_STEPS):
+        # The coordinates' own size makes up for the squares that fitting them has removed.
+        squares = squares + np.vecdot(white, white) / row_weights
+        row_weights = (2 * shape + problem.counts) / (2 * shape + squares)
+        white, squares = problem.solve(y, problem.precision, row_weights, exact=True)
+    return white
 
 
 def linked(problem: Regressions, y: np.ndarray, link: Link, rng: np.random.Generator) -> Move:

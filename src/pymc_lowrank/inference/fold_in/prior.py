@@ -4,7 +4,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.inference.trace import ALL, Axis
+from pymc_lowrank.inference.trace import ALL
+from pymc_lowrank.models.formulas import Axis
 
 
 class RowPrior:

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from pymc_lowrank.inference.fold_in.prior import RowPrior
 from pymc_lowrank.inference.kernels import RowIndex, solve_rows
 from pymc_lowrank.inference.latent import products
-from pymc_lowrank.inference.trace import COL, ROW
+from pymc_lowrank.models.formulas import COL, ROW
 
 
 class Regressions:
@@ -81,6 +81,7 @@ class Regressions:
         weights: np.ndarray,
         row_weights: np.ndarray,
         rng: np.random.Generator | None = None,
+        exact: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw the coordinates, or without `rng` take their mean, given noisy targets for z.
 
@@ -94,6 +95,7 @@ class Regressions:
             row_weights=row_weights.ravel(),
             cell_weights=(weights * self._unit**2).ravel(),
             rng=rng,
+            exact=exact,
         )
         return update.rows.reshape(*self.shape, -1), update.squares.reshape(self.shape)
 

@@ -1,5 +1,7 @@
 """Drawing new rows from their conditional under each posterior draw."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -10,8 +12,8 @@ from pymc_lowrank.inference.fold_in import moves
 from pymc_lowrank.inference.fold_in.prior import RowPrior
 from pymc_lowrank.inference.fold_in.regression import Regressions
 from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.inference.predictive import Continuous, Ordinal
-from pymc_lowrank.inference.trace import ROW
+from pymc_lowrank.inference.predictive import Ordinal
+from pymc_lowrank.models.formulas import ROW
 from pymc_lowrank.observations import Observations
 from pymc_lowrank.scaling import column_scaling
 
@@ -32,6 +34,7 @@ def fold_in(
     limits: tuple[np.ndarray, np.ndarray],
     extra: Extra,
     sweeps: int | None = None,
+    means: bool = False,
 ) -> Posterior:
     """Return the posterior with one side replaced by new rows or columns.
 
@@ -51,6 +54,9 @@ def fold_in(
         Hand-written terms at the new observations.
     sweeps : int, optional
         Updates under each draw. By default, as many as the likelihood needs.
+    means : bool
+        Where the likelihood is conjugate, take each draw's conditional mean. The result is then
+        free of randomness, and good for nothing but means.
     """
     cells = new if prior.axis == ROW else new.transpose()
     count, samples = cells.shape[0], posterior.samples
@@ -67,22 +73,25 @@ def fold_in(
     footprint = 4 * len(rows) + (count + min(len(rows), cells.shape[1])) * prior.size
     step = max(_BLOCK // footprint, 1)
     is_conjugate = "normal" in posterior.traits and ((lower < values) & (values < upper)).all()
+    means = means and is_conjugate
 
     def update(draws: slice, sweeps: int) -> np.ndarray:
         """Run a chain under each of these draws. It leaves its noise levels in `precisions`."""
         problem = Regressions(prior, drawn[draws], rows, partners, shifts[draws], draws)
         likelihood = posterior.family(draws)(problem.latent().T, np.ones(1), new.cols[order])
+        shape = prior.noise_shape(draws) if prior.has_noise else None
+        if means:
+            return moves.conditional_mean(problem, _working(likelihood, values), shape)
         move = _choose_move(problem, likelihood, values, lower, upper, rng)
         for _ in range(sweeps):
             white, squares = move(precisions[draws])
-            if prior.has_noise:
-                shape = prior.noise_shape(draws)
+            if shape is not None:
                 precisions[draws] = rng.gamma(shape + problem.counts / 2, 1 / (shape + squares / 2))
         return white
 
     if prior.has_noise:
         precisions = rng.gamma(prior.noise_shape(), 1 / prior.noise_shape(), precisions.shape)
-    if prior.has_noise and is_conjugate and len(rows):
+    if prior.has_noise and is_conjugate and len(rows) and not means:
         # A row's noise level is much the same under all draws, so a few can burn it in for all.
         pilots = slice(None, None, -(-samples // min(_PILOTS, step)))
         update(pilots, _PILOT_SWEEPS)
@@ -91,7 +100,7 @@ def fold_in(
         if len(rows):
             white = update(draws, sweeps or (1 if is_conjugate else _SWEEPS))
         else:
-            white = _antithetic(rng, drawn[draws].shape)
+            white = _antithetic(rng, drawn[draws].shape) * (not means)
         drawn[draws] += prior.colour(white, draws)
 
     variables = prior.variables(drawn, precisions)
@@ -111,9 +120,13 @@ def with_unseen(posterior: Posterior, prior: RowPrior, features: np.ndarray | No
     return fold_in(posterior, prior, new, rng, features=features, limits=(none, none), extra=0.0)
 
 
+def _working(likelihood: Any, values: np.ndarray) -> np.ndarray:
+    return (values - likelihood.loc[:, 0]) / likelihood.scale[:, 0]
+
+
 def _choose_move(
     problem: Regressions,
-    likelihood: object,
+    likelihood: Any,
     values: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
@@ -122,8 +135,7 @@ def _choose_move(
     if isinstance(likelihood, Ordinal):
         low, high = likelihood.bounds(values)
         return moves.augmented(problem, low.T, high.T, None, rng)
-    assert isinstance(likelihood, Continuous)
-    y = (np.clip(values, lower, upper) - likelihood.loc[:, 0]) / likelihood.scale[:, 0]
+    y = _working(likelihood, np.clip(values, lower, upper))
     if likelihood.link is not None:
         return moves.linked(problem, y, likelihood.link, rng)
     low, high = np.where(values <= lower, -np.inf, y), np.where(values >= upper, np.inf, y)
