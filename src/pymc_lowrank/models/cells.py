@@ -89,7 +89,7 @@ class Cells:
         model.add_coord("cell", length=len(obs))
         pm.Data("row_index", obs.rows, dims="cell")
         pm.Data("col_index", obs.cols, dims="cell")
-        loc, scale = column_scaling(obs, standardize and not self.likelihood.is_discrete)
+        loc, scale = column_scaling(obs, False if self.likelihood.is_discrete else standardize)
         pm.Data("loc", loc, dims="col")
         pm.Data("scale", scale, dims="col")
         self.unit = 1.0
