@@ -5,6 +5,7 @@ of squared residuals. It keeps its own latent variables between calls.
 """
 
 from collections.abc import Callable
+from itertools import cycle
 
 import numpy as np
 
@@ -97,23 +98,26 @@ def linked(problem: Regressions, y: np.ndarray, link: Link, rng: np.random.Gener
             white = np.where((trial < cost)[..., None], goal, white)
             cost, goal = np.minimum(trial, cost), (goal + white) / 2
         z = problem.latent(white)
-    targets, weights = linearise(z)
+    targets, fitted = linearise(z)
+    # Where the link flattens, the posterior has longer tails than the Gaussian: vary its width.
+    widths = cycle([fitted, fitted / 4, fitted, fitted / 30])
 
-    def excess(coordinates: np.ndarray) -> np.ndarray:
+    def excess(coordinates: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return twice the negative log likelihood that the Gaussian does not account for."""
         z = problem.latent(coordinates)
         return squares(z) - problem.row_sums(weights * (targets - z) ** 2)
 
     def move(row_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         nonlocal white
+        weights = next(widths)
         centre = problem.solve(targets, weights, row_weights)[0]
         here, there = white - centre, problem.solve(targets, weights, row_weights, rng)[0] - centre
-        level = excess(white) + 2 * rng.standard_exponential(problem.shape) / row_weights
+        level = excess(white, weights) + 2 * rng.standard_exponential(problem.shape) / row_weights
         angle = rng.uniform(0, 2 * np.pi, problem.shape)
         low, high, waiting = angle - 2 * np.pi, angle, np.ones(problem.shape, bool)
         for _ in range(_SHRINKS):  # a row that runs out of tries stays where it is
             trial = centre + here * np.cos(angle)[..., None] + there * np.sin(angle)[..., None]
-            accepted = waiting & (excess(trial) < level)
+            accepted = waiting & (excess(trial, weights) < level)
             white = np.where(accepted[..., None], trial, white)
             waiting &= ~accepted
             if not waiting.any():
