@@ -1,7 +1,8 @@
 """Bayesian matrix completion on PyMC."""
 
-from pymc_lowrank import baselines, diagnostics, inference, models, synthetic
+from pymc_lowrank import baselines, comparison, diagnostics, inference, models, synthetic
 from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning
+from pymc_lowrank.comparison import compare
 from pymc_lowrank.completion import complete, load
 from pymc_lowrank.fit import Fit
 from pymc_lowrank.observations import Observations
@@ -14,6 +15,8 @@ __all__ = [
     "Predictor",
     "TruncationWarning",
     "baselines",
+    "compare",
+    "comparison",
     "complete",
     "diagnostics",
     "inference",

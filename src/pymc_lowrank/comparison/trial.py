@@ -1,0 +1,94 @@
+"""One method on one fold. This is what a worker runs."""
+
+import copy
+import time
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pymc as pm
+
+from pymc_lowrank import _model_choice, diagnostics
+from pymc_lowrank._threads import single_threaded_blas
+from pymc_lowrank.comparison.folds import Folds
+from pymc_lowrank.completion import complete
+from pymc_lowrank.observations import Observations
+
+SCORES = ["rmse", "nmae", "log_density", "coverage"]
+# What `complete` accepts with a model that the user wrote: not the options of the builders.
+_RUN_OPTIONS = {*_model_choice.RUN_OPTIONS, "cores", "scratch"} - {"max_rank"}
+
+
+def read_method(name: Hashable, method: Any, shared: dict[str, Any]) -> Any:
+    """Return a point estimator as it is, and anything else as the arguments of `complete`."""
+    if hasattr(method, "fit") and hasattr(method, "predict"):
+        if isinstance(method, type):
+            raise TypeError(f"{name!r} is a class. Pass an instance: {method.__name__}().")
+        return method
+    own = dict(method) if isinstance(method, Mapping) else {"model": method}
+    options = shared | own
+    if isinstance(options.get("model"), pm.Model):
+        raise TypeError(
+            f"{name!r} is a pm.Model, which has seen the test cells already. Pass a function that "
+            "builds it from the training Observations."
+        )
+    if "checkpoint" in options:
+        raise TypeError("The fits of a comparison cannot share a checkpoint.")
+    if "model" in options and _model_choice.name_of(options["model"]) is None:
+        return {key: value for key, value in shared.items() if key in _RUN_OPTIONS} | own
+    return options
+
+
+@dataclass
+class Trial:
+    """A method, as `read_method` returns it, and the fold to try it on."""
+
+    method: Any
+    fold: int
+    seed: int
+    prob: float
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Priors and models are often lambdas, which the standard process pool cannot send.
+        return _unpack, (cloudpickle.dumps(vars(self)),)
+
+
+def _unpack(fields: bytes) -> Trial:
+    return Trial(**cloudpickle.loads(fields))
+
+
+def run(trial: Trial, folds: Folds) -> dict[str, Any]:
+    """Fit and score."""
+    train, test = folds.split(trial.fold)
+    span = float(np.ptp(folds.observations.values)) or None
+    fit_method = _sample if isinstance(trial.method, dict) else _optimise
+    # With BLAS on one thread, sums come out the same on every worker.
+    with single_threaded_blas():
+        fit, facts = fit_method(trial.method, train, trial.seed)
+        scores = diagnostics.score(fit, test, prob=trial.prob, value_range=span)
+    if not np.isfinite(scores["rmse"]):
+        raise ArithmeticError("Some predictions are not finite.")
+    return scores[SCORES].to_dict() | facts
+
+
+def _sample(options: dict[str, Any], train: Observations, seed: int) -> tuple[Any, dict[str, Any]]:
+    options = {"random_seed": seed, "progressbar": False} | options
+    options["random_seed"] = copy.deepcopy(options["random_seed"])
+    start = time.perf_counter()
+    fit = complete(train, **options)
+    seconds = time.perf_counter() - start
+    if fit.idata["posterior"].attrs["interrupted"]:
+        raise KeyboardInterrupt  # `complete` took the Ctrl-C, and returned too few draws.
+    return fit, {"rank": fit.rank, "seconds": seconds, "converged": bool(fit.summary().converged)}
+
+
+def _optimise(estimator: Any, train: Observations, seed: int) -> tuple[Any, dict[str, Any]]:
+    fit = copy.deepcopy(estimator)
+    if getattr(fit, "random_seed", seed) is None:
+        fit.random_seed = seed
+    start = time.perf_counter()
+    fit.fit(train)
+    facts = {"rank": getattr(fit, "rank_", np.nan), "seconds": time.perf_counter() - start}
+    return fit, facts | {"converged": bool(getattr(fit, "converged_", True))}
