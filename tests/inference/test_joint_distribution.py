@@ -48,7 +48,7 @@ def quantities(state, sweep, x, log_priors):
     return found | {"z": z, "error": (z - x) * np.sqrt(precisions), "agreement": z * x}
 
 
-def drift(model, replicates=REPLICATES, sweeps=2, **options):
+def drift(model, replicates=REPLICATES, **options):
     """Return how many standard errors each statistic moves by."""
     step = LowRankGibbs(model=model, **options)
     sweep, rng, symbols = step._sweep, np.random.default_rng(1), Symbols(Structure(model))
@@ -60,8 +60,10 @@ def drift(model, replicates=REPLICATES, sweeps=2, **options):
             state = dict(zip(map(str, model.free_RVs), values, strict=True))
             sweep.likelihood.observe(x)
             records.append(quantities(state, sweep, x, log_priors))
-            for _ in range(sweeps):
-                sweep(state, rng, 1)
+            sweep(state, rng, 1)
+            # Again without the step on d, which would hide what the rows' update did to it.
+            for side, targets in enumerate(sweep.likelihood.targets(state, rng, 1)):
+                sweep._update_side(state, side, targets, False, rng, 1)
             records.append(quantities(state, sweep, x, log_priors))
     scores = {}
     for name in records[0]:

@@ -93,7 +93,7 @@ class Structure:
         self.gammas = [side.noise for side in self.sides if side.noise is not None]
         self.link = self._read_link()
         self.spectrum, self.rate = self._read_spectrum()
-        self.hyperparameters = self._read_hyperparameters()
+        self.hyperparameters = self._read_hyperparameters(asked=free or ())
         if "d" in named and self.spectrum is None and ("link" in named or self.has_ball_features):
             raise UnsupportedModelError(
                 "with features or a monotone link, d must be a free variable, not computed or fixed"
@@ -192,7 +192,7 @@ class Structure:
         """The priors that the step knows through their sufficient statistics."""
         return [*(part.variable for part in self.gaussians), *self.gammas]
 
-    def _read_hyperparameters(self) -> dict[TensorVariable, str | None]:
+    def _read_hyperparameters(self, asked: Iterable[TensorVariable]) -> dict[TensorVariable, str | None]:
         conjugate = set(self.conjugate)
         opened = [n for n in ("d", "U_coef_sd", "V_coef_sd", *_PARAMETERS) if n in self._inputs]
         routes = {name: self._inputs[name] for name in opened}
@@ -206,7 +206,8 @@ class Structure:
         in_ball = self.graph.of(routes.get("U_coef_sd", []) + routes.get("V_coef_sd", []))
         excluded |= in_ball.intersection(ancestors(routes.get("d", [])))
         entered = {name: self.graph.of(parts) for name, parts in routes.items()}
-        above = set(ancestors([part for parts in routes.values() for part in parts]))
+        # What lies above other terms alone is better left to NUTS, unless it was asked for.
+        above = {*asked, *ancestors([part for parts in routes.values() for part in parts])}
         found: dict[TensorVariable, str | None] = {}
         for variable in self.model.free_RVs:
             own = [name for name in routes if variable in entered[name]]
@@ -237,9 +238,9 @@ def _find_latent(model: pm.Model) -> TensorVariable:
     if x in model.observed_RVs:
         for z in ancestors(x.owner.inputs, blockers=model.free_RVs):
             is_sum = isinstance(op_of(bare(z)), scalar.Add | scalar.Sub | Sum)
-            if is_sum and z.ndim == 1 and _other_terms(model, z) is not None:
-                if same(x, formulas.observation(model, z)):
-                    return z
+            has_product = is_sum and z.ndim == 1 and _other_terms(model, z) is not None
+            if has_product and same(x, formulas.observation(model, z)):
+                return z
     raise UnsupportedModelError("x was not observed by Cells.observe, or has been changed since")
 
 

@@ -1,0 +1,111 @@
+"""The step and NUTS sample one `pm.Model`, and must agree on what does not depend on rotation."""
+
+from functools import cache
+
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from arviz_stats.base import array_stats
+from small_models import SPECTRA, adaptive, bpmf, by_hand, pmf, relaxed, small_model
+
+from pymc_lowrank.inference import LowRankGibbs
+from pymc_lowrank.inference.graph import Formula, start_point
+from pymc_lowrank.models import priors
+
+LIMIT = 4.5
+QUIET = {"progressbar": False, "compute_convergence_checks": False, "cores": 1, "chains": 1}
+SCALARS = ["sigma", "nu", "a", "rate", "beta", "row_offset_sd", "row_noise_shape", "U_coef_sd"]
+VECTORS = ["cutpoints", "col_noise"]
+
+
+def narrow(name, dims):
+    return pm.HalfNormal(name, 0.5, dims=dims)
+
+
+# Compiling NUTS is most of the cost, so most cases try several things at once.
+CASES = {
+    "adaptive": (adaptive, {}),
+    "narrow-half-normal": (adaptive, {"priors": {"d": narrow}}),
+    "relaxed-student-t": (relaxed, {"likelihood": "student_t", "noise": "both"}),
+    "bpmf-censored": (bpmf, {"censored": True, "features": True}),
+    "pmf-binary": (pmf, {"likelihood": "binary"}),
+    "ard-monotone": (pmf, {"likelihood": "monotone", "priors": {"factor_sd": priors.ard}}),
+    "horseshoe-ordinal": (adaptive, {"likelihood": "ordinal", "priors": SPECTRA["horseshoe"]}),
+    "gamma-features": (adaptive, {"features": True, "priors": SPECTRA["multiplicative-gamma"]}),
+    "covariate": (by_hand, {"covariate": True}),
+}
+
+
+@cache
+def model_of(case):
+    builder, options = CASES[case]
+    return small_model(builder, shape=(5, 4), **options)
+
+
+def invariants(draws):
+    """Give bounded functions of every cell's latent value, and of the identified parameters."""
+    product = (draws.U * draws.get("d", 1) * draws.V).sum("component")
+    z = (product + draws.row_offset + draws.col_offset).transpose("draw", "row", "col")
+    z, product = (cells.values.reshape(draws.sizes["draw"], -1) for cells in (z, product))
+    if "link" in draws:
+        knots = model_of("ard-monotone")["link_knots"].get_value()
+        z = np.array([np.interp(*pair) for pair in zip(z, [knots] * len(z), draws.link, strict=True)])
+    parts = [z, z**2, np.log((product**2).mean(axis=1))]
+    parts += [draws[name].values for name in SCALARS + VECTORS if name in draws]
+    return np.arctan(np.column_stack(parts))
+
+
+def estimate(draws):
+    values = invariants(draws)
+    return values.mean(axis=0), array_stats.mcse(values.T[:, None], method="mean")
+
+
+def disagreement(first, second):
+    return np.abs(first[0] - second[0]) / np.hypot(first[1], second[1])
+
+
+@cache
+def nuts(case):
+    model = model_of(case)
+    rng = np.random.default_rng(0)
+    saddle = {name: value for name, value in start_point(model).items() if name[0] in "UV"}
+    initvals = {name: value + 0.3 * rng.normal(size=value.shape) for name, value in saddle.items()}
+    with model:
+        step = pm.NUTS(target_accept=0.9, max_treedepth=7)
+        idata = pm.sample(2000, tune=400, step=step, initvals=initvals, random_seed=1, **QUIET)
+    assert "tree_depth" in idata.sample_stats
+    assert "mcem_sigma" not in idata.sample_stats
+    return estimate(idata.posterior.to_dataset().isel(chain=0))
+
+
+@cache
+def gibbs(case, scheme="blocked", draws=3000):
+    model = model_of(case)
+    if case == "covariate":
+        idata = pm.sample(draws, tune=300, model=model, random_seed=1, **QUIET)
+        assert {"tree_depth", "mcem_sigma"} <= set(idata.sample_stats)
+        return estimate(idata.posterior.to_dataset().isel(chain=0))
+    step, point = LowRankGibbs(model=model, scheme=scheme, rng=1), start_point(model)
+    read, kept = Formula(model.unobserved_value_vars), []
+    for _ in range(100 + draws):
+        point, _ = step.step(point)
+        kept.append(read(point))
+    names = [variable.name for variable in model.unobserved_value_vars]
+    variables = {
+        name: (("draw", *model.named_vars_to_dims.get(name, ())), np.array(values))
+        for name, values in zip(names, zip(*kept[100:], strict=True), strict=True)
+        if name in model.named_vars
+    }
+    return estimate(xr.Dataset(variables))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_step_agrees_with_nuts(case):
+    both = case in ("adaptive", "relaxed-student-t", "bpmf-censored", "pmf-binary")
+    for scheme in ["blocked", "elementwise"][: 1 + both]:
+        assert disagreement(gibbs(case, scheme), nuts(case)).max() < LIMIT, scheme
+    if case == "narrow-half-normal":
+        # The comparison can fail: under the default prior the posterior is elsewhere.
+        size = 2 * 5 * 4
+        assert disagreement(gibbs("adaptive", "blocked"), nuts(case))[size] > 2 * LIMIT
