@@ -23,7 +23,6 @@ def methods():
         return pm.HalfNormal(name, scale / 2, dims=dims)
 
     return {
-        "bpmf": "bpmf",
         "prior": {"model": "adaptive", "priors": {"d": narrow}},
         "mmc": MMC(2, tol=1e-3),
     }
