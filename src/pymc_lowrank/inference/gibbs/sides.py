@@ -24,9 +24,14 @@ class Side:
         """Read the factors as rows x components, without the spectrum."""
         raise NotImplementedError
 
-    def assign(self, state: State, factors: np.ndarray) -> None:
-        """Set the factors while tuning, as nearly as their prior allows."""
-        raise NotImplementedError
+    def coordinates(self, state: State) -> np.ndarray:
+        """Read the variable that the factors are linear in, with a column for each component."""
+        return self.factors(state)
+
+    def assign(self, state: State, coordinates: np.ndarray) -> np.ndarray:
+        """Set the `coordinates`, and return what each column had to be divided by."""
+        state[self.name] = coordinates
+        return np.ones(coordinates.shape[1])
 
     def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
         """Draw the factors and the offsets."""
@@ -79,10 +84,6 @@ class GaussianSide(Side):
         """Read the factors."""
         return state[self.name]
 
-    def assign(self, state: State, factors: np.ndarray) -> None:
-        """Set the factors."""
-        state[self.name] = factors
-
     def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
         """Draw the factors and the offsets."""
         prior = self.prior.precision(state), self.prior.mean(state)
@@ -104,11 +105,17 @@ class BallSide(Side):
 
     def factors(self, state: State) -> np.ndarray:
         """Read the factors."""
+        return self.coordinates(state)
+
+    def coordinates(self, state: State) -> np.ndarray:
+        """Read the points in the ball."""
         return state[self.ball].T
 
-    def assign(self, state: State, factors: np.ndarray) -> None:
-        """Set the factors to unit vectors, drawn in to where most of the ball's volume is."""
-        state[self.ball] = factors.T * np.sqrt(self.size / (self.size + 2))
+    def assign(self, state: State, coordinates: np.ndarray) -> np.ndarray:
+        """Set the points, scaled to the radius where most of the ball's volume is."""
+        lengths = np.linalg.norm(coordinates, axis=0) * np.sqrt(1 + 2 / self.size)
+        state[self.ball] = (coordinates / lengths).T
+        return lengths
 
     def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
         """Draw d·u: within its ball by the paper's scheme, or freely under the scale mixture."""
@@ -163,10 +170,6 @@ class FeaturedBallSide(BallSide):
         """Add the regression to the rows' own part."""
         own, coefficients = np.split(state[self.ball].T, [self.count])
         return own + self.regressor.fit(self._coef_sd(state) * coefficients)
-
-    def assign(self, state: State, factors: np.ndarray) -> None:
-        """Set the factors to unit vectors that owe nothing to the features."""
-        super().assign(state, np.pad(factors, ((0, self.size - self.count), (0, 0))))
 
     def _move(
         self, state: State, regression: Regression, precision: np.ndarray, rng: np.random.Generator

@@ -1,17 +1,29 @@
-"""Where a chain starts, and the shortcuts that it takes early in tuning."""
+"""Where a chain starts, and the shortcut that it takes early in tuning."""
 
 import numpy as np
 
 from pymc_lowrank.inference.gibbs.latent import Latent
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum
+from pymc_lowrank.inference.gibbs.sweep import Sweep
 from pymc_lowrank.inference.gibbs.symbols import State
+
+
+def break_ties(sweep: Sweep, state: State, rng: np.random.Generator) -> None:
+    """Scatter offsets and noise weights that start all equal, or their spread would collapse."""
+    for prior in sweep.noise.priors.values():
+        if len(weights := state[prior.name]) > 1 and not np.ptp(weights):
+            state[prior.name] = weights * np.exp(0.3 * rng.standard_normal(len(weights)))
+    for offset in (side.offset for side in sweep.sides if side.offset):
+        if len(values := state[offset.name]) > 1 and not np.ptp(values):
+            noise = 0.3 * sweep.likelihood.unit * rng.standard_normal(len(values))
+            state[offset.name] = values + noise
 
 
 def disperse(latent: Latent, state: State, unit: float, rng: np.random.Generator) -> None:
     """Leave the saddle at U = V = 0 for random directions, large enough to grow from."""
-    rank = latent.sides[0].factors(state).shape[1]
-    directions = [rng.standard_normal((size, rank)) for size in latent.shape]
-    left, right = (side / np.linalg.norm(side, axis=0) for side in directions)
+    shapes = [side.coordinates(state).shape for side in latent.sides]
+    left, right = (rng.standard_normal(shape) / shape[0] ** 0.5 for shape in shapes)
+    rank = left.shape[1]
     typical = unit * np.sqrt(np.prod(latent.shape, dtype=float) / rank)
     _assign(latent, state, left, typical * rng.uniform(0.3, 1) * np.linspace(1, 0.5, rank), right)
 
@@ -21,7 +33,10 @@ def untangle(latent: Latent, state: State) -> None:
 
     A signal that is spread over many components keeps them all alive, for hundreds of sweeps.
     """
-    (left, first), (right, second) = (np.linalg.qr(side) for side in latent.factors(state))
+    left, right = (side.coordinates(state) for side in latent.sides)
+    if latent.spectrum:
+        left = left * latent.spectrum.value(state)
+    (left, first), (right, second) = np.linalg.qr(left), np.linalg.qr(right)
     inner_left, values, inner_right = np.linalg.svd(first @ second.T)
     if len(values) == first.shape[1] and values[-1] > 0:
         _assign(latent, state, left @ inner_left, values, right @ inner_right.T)
@@ -30,16 +45,9 @@ def untangle(latent: Latent, state: State) -> None:
 def _assign(
     latent: Latent, state: State, left: np.ndarray, values: np.ndarray, right: np.ndarray
 ) -> None:
-    """Set the product to ``left * values @ right.T``, where the columns have unit length."""
-    m, n = latent.shape
-    if latent.spectrum is None:
-        left, right = (
-            left * np.sqrt(values) * (m / n) ** 0.25,
-            right * np.sqrt(values) * (n / m) ** 0.25,
-        )
-    elif isinstance(latent.spectrum, FreeSpectrum):
-        d = values * np.sqrt((1 + 2 / m) * (1 + 2 / n))
-        if latent.spectrum.allows(state, d):
-            state["d"] = d
-    for side, factors in zip(latent.sides, (left, right), strict=True):
-        side.assign(state, factors)
+    """Set the sides so that they multiply to ``left * values @ right.T``, if d allows."""
+    balance = (len(left) / len(right)) ** 0.25
+    parts = left * np.sqrt(values) * balance, right * np.sqrt(values) / balance
+    first, second = (side.assign(state, p) for side, p in zip(latent.sides, parts, strict=True))
+    if isinstance(latent.spectrum, FreeSpectrum) and latent.spectrum.allows(state, first * second):
+        state["d"] = first * second

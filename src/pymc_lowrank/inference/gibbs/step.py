@@ -149,6 +149,7 @@ class LowRankGibbs(BlockedStep):
         self._is_first = False
         if invalid := [name for name, value in state.items() if not np.isfinite(value).all()]:
             raise ValueError(f"The starting value of {invalid[0]} is outside its prior's support.")
+        start.break_ties(self._sweep, state, self.rng)
         if not any(side.factors(state).any() for side in self._sweep.sides):
             if self._estimated and not self.tune:
                 raise ValueError(
@@ -160,6 +161,7 @@ class LowRankGibbs(BlockedStep):
     def _tune(self, state: State, threads: int) -> None:
         if self._age in _UNTANGLE_AT:
             start.untangle(self._sweep.latent, state)
+            self._sweep.update_priors(state, self.rng)
         early = self._age is not None and self._age < _LINEAR_SWEEPS
         self._sweep(state, self.rng, threads, early)
         if self._age is not None:

@@ -60,25 +60,25 @@ class Sweep:
         self._wisharts = [
             WishartPrecision(symbols, *item, start) for item in structure.wisharts.items()
         ]
-        self._gammas = {rv.name: GammaPrior(symbols, rv, start) for rv in structure.gammas}
+        self.gammas = {rv.name: GammaPrior(symbols, rv, start) for rv in structure.gammas}
         self._rates = (
-            self._gammas[structure.rate.name] if structure.rate in structure.gammas else None
+            self.gammas[structure.rate.name] if structure.rate in structure.gammas else None
         )
         evidence = [term for prior in self._gaussians for term in prior.all_evidence()]
-        evidence += [prior.evidence for prior in self._gammas.values()]
+        evidence += [prior.evidence for prior in self.gammas.values()]
         self._hyperparameters = [
             Hyperparameters(symbols, route, evidence, frozen) for route in (PRIORS, None)
         ]
-        self.noise = Noise(symbols, self._gammas, len(self.latent.rows), frozen)
+        self.noise = Noise(symbols, self.gammas, len(self.latent.rows), frozen)
         kind = next((kind for name, kind in _LIKELIHOODS.items() if name in named), Likelihood)
         self.likelihood = kind(symbols, self.latent, self.noise)
+        self.moves: list = []
         self._regression = ElementwiseRegression if elementwise else Regression
 
     def __call__(
         self, state: State, rng: np.random.Generator, threads: int | None, early: bool = False
     ) -> None:
         """Update the state. An `early` sweep ignores the link, to find a start for it."""
-        self._update_priors(state, rng)
         if early and isinstance(self.likelihood, Monotone):
             targets = self.likelihood.linear_targets(state)
         else:
@@ -92,8 +92,12 @@ class Sweep:
             squares = self._update_side(state, i, targets[i], i == rescaled, rng, threads)
         self.noise.update_scale(state, squares, rng)
         self.noise.trade(state, rng)
+        for move in self.moves:
+            move(self.latent, state, rng)
+        self.update_priors(state, rng)
 
-    def _update_priors(self, state: State, rng: np.random.Generator) -> None:
+    def update_priors(self, state: State, rng: np.random.Generator) -> None:
+        """Draw everything that lies above the rows, the spectrum and the noise weights."""
         for prior in self._gaussians:
             prior.update_mean(state, rng)
         for wishart in self._wisharts:
@@ -102,7 +106,7 @@ class Sweep:
             prior.record_squares(state)
         if self._rates:
             self._rates.draw(state, rng, 1, state["d"])
-        for gamma in self._gammas.values():
+        for gamma in self.gammas.values():
             gamma.record_sums(state)
         for group in self._hyperparameters:
             group.update(state, rng)
