@@ -11,7 +11,6 @@ from pymc_lowrank import _model_choice, _plain_data, defaults, diagnostics, stor
 from pymc_lowrank._console import Console, log
 from pymc_lowrank._model_choice import ModelChoice
 from pymc_lowrank._warnings import TruncationWarning
-from pymc_lowrank.diagnostics.verdict import Summary
 from pymc_lowrank.fit import Fit
 from pymc_lowrank.inference.store import Folder
 from pymc_lowrank.observations import Observations
@@ -108,31 +107,40 @@ def complete(
     grows = max_rank is None and name not in (None, "pmf")
     wanted = defaults.TRUNCATIONS if grows else [max_rank or defaults.TRUNCATIONS[0]]
     truncations = sorted({min(rank, *observations.shape) for rank in wanted})
-    if earlier := _read_checkpoint(resources.checkpoint, observations, options):
+    earlier = _read_checkpoint(resources.checkpoint, observations, options)
+    if earlier is not None:
         state = saved_state(earlier)
         seed = state["seed"]
         truncations = [rank for rank in truncations if rank >= state["truncation"] or not grows]
 
-    with Console(progressbar) as console:
-        for truncation in truncations:
-            built = (
-                _model_choice.build(observations, options, truncation)
-                if name
-                else _model_choice.own(model, observations)
-            )
-            run = Run(observations, built, options, resources, console)
-            run.resume(earlier) if earlier else run.start(seed)
-            earlier = None
-            run.tune()
-            if truncation == truncations[-1] or len(run) or console.interrupted:
-                break
-            if not diagnostics.rank(run.present()).fills_truncation:
-                break
-            log.info("The data fills all %d components, so starting again with more.", truncation)
-            del run, built
-        fit = run.finish(_draw_until_converged(run, console))
+    def tuned_run(truncation: int, earlier: xr.DataTree | None, console: Console) -> Run:
+        built = (
+            _model_choice.build(observations, options, truncation)
+            if name
+            else _model_choice.own(model, observations)
+        )
+        run = Run(observations, built, options, resources, console)
+        if earlier is None:
+            run.start(seed)
+        else:
+            run.resume(earlier)
+        run.tune()
+        return run
 
-    is_capped = grows and defaults.TRUNCATIONS[-1] == run.truncation < min(observations.shape)
+    with Console(progressbar) as console:
+        run = tuned_run(truncations[0], earlier, console)
+        del earlier
+        for larger in truncations[1:]:
+            if len(run) or console.interrupted or not run.fills_truncation():
+                break
+            log.info(
+                "The data fills %d components. Starting again with %d.", run.truncation, larger
+            )
+            del run  # frees its memory for the next
+            run = tuned_run(larger, None, console)
+        fit = run.finish(run.draw_until_converged())
+
+    is_capped = grows and defaults.TRUNCATIONS[-1] == run.truncation
     if is_capped and diagnostics.rank(fit).fills_truncation:
         warnings.warn(
             f"The data fills all {run.truncation} components, which is as far as max_rank=None "
@@ -141,18 +149,6 @@ def complete(
             skip_file_prefixes=PACKAGE,
         )
     return fit
-
-
-def _draw_until_converged(run: Run, console: Console) -> Summary | None:
-    """Draw, further apart each time, while the plan allows. Return the last summary, if any."""
-    while True:
-        run.draw()
-        if console.interrupted:
-            return None
-        summary = run.fit().summary()
-        is_enough = summary.converged and summary.min_ess >= defaults.ENOUGH_ESS
-        if is_enough or not run.plan.lengthen(summary.min_ess):
-            return summary
 
 
 def _integer_seed(random_seed: Any) -> int:

@@ -10,11 +10,10 @@ from typing import Any
 import pymc as pm
 import xarray as xr
 
-from pymc_lowrank import _plain_data, defaults, storage
+from pymc_lowrank import _plain_data, defaults, diagnostics, storage
 from pymc_lowrank._console import Console, log
 from pymc_lowrank._threads import available_cores
 from pymc_lowrank._warnings import ConvergenceWarning
-from pymc_lowrank.diagnostics.verdict import Summary
 from pymc_lowrank.fit import Fit
 from pymc_lowrank.inference.chains import Chain, Chains
 from pymc_lowrank.inference.recorder import Recorder
@@ -148,16 +147,28 @@ class Run:
             self.plan.draws -= 1
             self._checkpoint_if_due()
 
+    def draw_until_converged(self) -> diagnostics.Summary | None:
+        """Draw, further apart each time, while the plan allows. Return the last check, if any."""
+        while True:
+            self.draw()
+            if self._console.interrupted:
+                return None
+            summary = self.fit().summary()
+            is_enough = summary.converged and summary.min_ess >= defaults.ENOUGH_ESS
+            if is_enough or not self.plan.lengthen(summary.min_ess):
+                return summary
+
     def __len__(self) -> int:
         return len(self._stores["posterior"])
 
-    def present(self) -> Fit:
-        """Return a fit of one draw a chain: where they are now."""
+    def fills_truncation(self) -> bool:
+        """Tell from where the chains are now whether the data uses nearly all the components."""
         store = DrawStore(self._recorder.template, len(self._chains), 1)
         for number, chain in enumerate(self._chains):
             store.append(number, self._recorder.draw(chain.point))
         groups = {"posterior": store.to_dataset(), **self._recorder.data_groups}
-        return Fit(xr.DataTree.from_dict(groups), self.observations)
+        now = Fit(xr.DataTree.from_dict(groups), self.observations)
+        return diagnostics.rank(now).fills_truncation
 
     def fit(self) -> Fit:
         """Return the draws so far. They are not copied, so further drawing may overwrite them."""
@@ -196,7 +207,7 @@ class Run:
             log.warning("The checkpoint %s was not written: %s", path, error)
         self._saved_at = time.monotonic()
 
-    def finish(self, summary: Summary | None = None) -> Fit:
+    def finish(self, summary: diagnostics.Summary | None = None) -> Fit:
         """Write the last checkpoint, and warn if `summary` of the draws finds fault."""
         self._checkpoint()
         if not len(self):

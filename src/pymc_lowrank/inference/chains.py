@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
-from pymc.step_methods.compound import flatten_steps
+from pymc.step_methods.compound import CompoundStep, flatten_steps
 from pymc.util import RandomGeneratorState, get_state_from_generator, random_generator_from_state
 
 from pymc_lowrank._threads import run_chunks
@@ -99,7 +99,7 @@ class Chains(list[Chain]):
         for _ in range(count):
             # PyMC's steps keep the point in their compiled functions, so chains cannot share them.
             rest = instantiate_steppers(model, [], others, initial_point=start)
-            rest = flatten_steps(pm.CompoundStep(rest) if isinstance(rest, list) else rest)
+            rest = flatten_steps(CompoundStep(rest) if isinstance(rest, list) else rest)
             self.append(Chain([copy.copy(gibbs), *rest], copy.deepcopy(start)))
 
     def start(self, seed: int, tune: int) -> None:
