@@ -60,7 +60,8 @@ class Likelihood:
                 shape = cells.prior(f"{dim}_noise_shape", priors.log_normal, 10.0)
                 pm.Gamma(f"{dim}_noise", shape, shape, dims=dim)
         if self.name == "student_t":
-            cells.prior("nu", lambda name: pm.Gamma(name, 2, 0.1))
+            # Below 3, spare components are drawn into supplying the Gaussian core that real noise has.
+            cells.prior("nu", lambda name: 3 + pm.Gamma("nu_excess", 2, 0.1))
         if self.name == "monotone":
             _link(cells)
         for side, (limit, dims) in self.limits.items():

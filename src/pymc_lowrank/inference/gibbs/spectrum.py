@@ -12,6 +12,8 @@ from pymc_lowrank.inference.kernels.truncated import scan_positive
 from pymc_lowrank.models.structure import UnsupportedModelError
 
 _NUDGE = 1e-5
+# Weak components move by a random walk, whose speed this nearly doubles.
+_RELAXATION = -0.9
 
 
 class Spectrum:
@@ -154,7 +156,7 @@ class ExponentialSpectrum(FreeSpectrum):
     ) -> None:
         d = state["d"].copy()
         part = d[components]
-        scan_positive(rng, precision, linear - (self._rate(state) + 0 * d)[components], part)
+        scan_positive(rng, precision, linear - (self._rate(state) + 0 * d)[components], part, _RELAXATION)
         d[components] = part
         state["d"] = d
 

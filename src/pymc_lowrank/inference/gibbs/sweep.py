@@ -18,14 +18,16 @@ from pymc_lowrank.inference.gibbs.regression import (
     Regression,
     Targets,
 )
+from pymc_lowrank.inference.gibbs.shear import shear
 from pymc_lowrank.inference.gibbs.sides import read_side
-from pymc_lowrank.inference.gibbs.spectrum import read_spectrum
+from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, read_spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.models.structure import PRIORS
 
 # Each squared error counts as this share of the data's size, squared, more than it is. Otherwise σ
 # would fall without end on noiseless data.
 NOISE_FLOOR = 1e-5
+_NOISE_SHARE = 0.25
 _LIKELIHOODS = {
     "cutpoints": Ordinal,
     "link": Monotone,
@@ -72,7 +74,7 @@ class Sweep:
         self.noise = Noise(symbols, self.gammas, len(self.latent.rows), frozen)
         kind = next((kind for name, kind in _LIKELIHOODS.items() if name in named), Likelihood)
         self.likelihood = kind(symbols, self.latent, self.noise)
-        self.moves: list = []
+        self._shears = isinstance(self.spectrum, FreeSpectrum) and not elementwise
         self._regression = ElementwiseRegression if elementwise else Regression
 
     def __call__(
@@ -83,17 +85,16 @@ class Sweep:
             targets = self.likelihood.linear_targets(state)
         else:
             targets = self.likelihood.targets(state, rng, threads)
-        # A half-sweep's sums serve either its rows' noise or the spectrum, as each outdates the other.
-        quiet = [i for i, side in enumerate(self.sides) if side.dim not in self.noise.priors]
-        rescaled = None
-        if self.spectrum and not targets[0].link:
-            rescaled = quiet[-1] if quiet else rng.integers(2)
-        for i in (0, 1):
-            squares = self._update_side(state, i, targets[i], i == rescaled, rng, threads)
+        for i, side in enumerate(self.sides):
+            # A half-sweep's sums serve the spectrum or the rows' noise: each outdates the other's.
+            rescale = bool(self.spectrum and not targets[i].link)
+            if rescale and side.dim in self.noise.priors:
+                rescale = rng.random() > _NOISE_SHARE
+            squares = self._update_side(state, i, targets[i], rescale, rng, threads)
         self.noise.update_scale(state, squares, rng)
         self.noise.trade(state, rng)
-        for move in self.moves:
-            move(self.latent, state, rng)
+        if self._shears and len(state["d"]) > 1:
+            shear(self.latent, state, rng)
         self.update_priors(state, rng)
 
     def update_priors(self, state: State, rng: np.random.Generator) -> None:

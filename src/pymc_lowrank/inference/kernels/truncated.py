@@ -62,15 +62,22 @@ def truncated_normal(
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def scan_positive(
-    rng: np.random.Generator, precision: np.ndarray, linear: np.ndarray, x: np.ndarray
+    rng: np.random.Generator, precision: np.ndarray, linear: np.ndarray, x: np.ndarray, relaxation: float
 ) -> None:
-    """Draw each entry of a positive x in turn from exp(linear·x - x·precision·x / 2), in place."""
+    """Move each entry of a positive x in turn under exp(linear·x - x·precision·x / 2), in place.
+
+    An entry that zero does not constrain much is over-relaxed, and stays put if that overshoots.
+    """
     for k in range(x.size):
         curvature, slope = precision[k, k], linear[k]
         for other in range(x.size):
             if other != k:
                 slope -= precision[k, other] * x[other]
-        if curvature > 1e-200:
+        if slope > 2 * math.sqrt(curvature) > 0:
+            noise = math.sqrt((1 - relaxation**2) / curvature) * rng.standard_normal()
+            moved = relaxation * x[k] + (1 - relaxation) * slope / curvature + noise
+            x[k] = moved if moved > 0 else x[k]
+        elif curvature > 1e-200:
             x[k] = draw_truncated(rng, slope / curvature, curvature**-0.5, 0.0, np.inf)
         else:
             x[k] = rng.standard_exponential() / -slope

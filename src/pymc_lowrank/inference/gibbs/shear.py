@@ -1,0 +1,41 @@
+"""A move that the likelihood cannot see, and so cannot slow down."""
+
+import numpy as np
+
+from pymc_lowrank.inference.gibbs.latent import Latent
+from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum
+from pymc_lowrank.inference.gibbs.symbols import State
+
+
+def shear(latent: Latent, state: State, rng: np.random.Generator) -> None:
+    """Trade signal between two random halves of a spectral model's components.
+
+    Adding t·u_l to d_k·u_k, and taking t·v_k from d_l·v_l, leaves the product as it was. Under
+    the scale mixture, on the rows' side for k and the columns' for l, all the t are jointly normal.
+    """
+    spectrum, d = latent.spectrum, state["d"]
+    assert isinstance(spectrum, FreeSpectrum)
+    left, right = (np.array(side.coordinates(state).T, order="C") for side in latent.sides)
+    ks, ls = np.array_split(rng.permutation(len(d)), 2)
+    sizes = np.full(len(d), right.shape[1])
+    sizes[ks] = left.shape[1]
+    precision = spectrum.draw_precision(state, sizes, rng)
+    roots = np.sqrt(precision)
+    # In these units both stretched sets are standard normal.
+    a, u = left[ks] * (d * roots)[ks, None], left[ls] / roots[ls, None]
+    b, v = right[ls] * (d * roots)[ls, None], right[ks] / roots[ks, None]
+    (first, turn_k), (second, turn_l) = np.linalg.eigh(v @ v.T), np.linalg.eigh(u @ u.T)
+    total = np.abs(first[:, None] + second)
+    linear = turn_k.T @ (v @ b.T - a @ u.T) @ turn_l
+    t = turn_k @ (linear / total + rng.standard_normal(total.shape) / np.sqrt(total)) @ turn_l.T
+    a += t @ u
+    b -= t.T @ v
+    lengths = rng.chisquare(2, len(d))
+    lengths[ks] += np.einsum("ki,ki->k", a, a)
+    lengths[ls] += np.einsum("ki,ki->k", b, b)
+    lengths = np.sqrt(lengths)
+    left[ks], right[ls] = a / lengths[ks, None], b / lengths[ls, None]
+    balls = {side.ball: ball for side, ball in zip(latent.sides, (left, right), strict=True)}
+    trial = state | balls | {"d": lengths / roots}
+    if spectrum.accepts(state, trial, sizes, precision, rng):
+        state.update(trial)
