@@ -47,7 +47,8 @@ def small_model(builder, rank=2, shape=(4, 3), censored=False, features=False, *
     for dim in ("row", "col"):
         tame |= {f"{dim}_offset_sd": near(0.4), f"{dim}_offset_coef_sd": near(0.4)}
         tame |= {f"{dim}_noise_shape": near(4)}
-    tame = {name: prior for name, prior in tame.items() if name in map(str, present.free_RVs)}
+    random = [variable.name for variable in present.unobserved_RVs]
+    tame = {name: prior for name, prior in tame.items() if name in random}
     return builder(data, rank, priors=tame | chosen, **options)
 
 

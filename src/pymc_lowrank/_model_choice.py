@@ -12,6 +12,7 @@ from pymc_lowrank.observations import Observations
 
 type ModelChoice = str | pm.Model | Callable[[Observations], pm.Model]
 
+AUTO = "auto"
 # Of a fit's options, those that are not for the model's builder.
 RUN_OPTIONS = (
     *("model", "max_rank", "draws", "tune", "sweeps", "chains", "random_seed"),
@@ -21,12 +22,12 @@ RUN_OPTIONS = (
 
 def name_of(model: ModelChoice) -> str | None:
     """Return the name of a built-in model, or None for the user's own."""
-    for name, builder in models.BUILDERS.items():
+    for name, builder in {AUTO: AUTO, **models.BUILDERS}.items():
         if model is builder or (isinstance(model, str) and model == name):
             return name
     if isinstance(model, pm.Model) or callable(model):
         return None
-    names = ", ".join(map(repr, models.BUILDERS))
+    names = ", ".join(map(repr, [AUTO, *models.BUILDERS]))
     raise ValueError(f"model must be one of {names}, or a pm.Model, not {model!r}.")
 
 

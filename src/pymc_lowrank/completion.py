@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from pymc_lowrank import _model_choice, _plain_data, defaults, diagnostics, storage
+from pymc_lowrank import _model_choice, _plain_data, default_model, defaults, diagnostics, storage
 from pymc_lowrank._console import Console, log
 from pymc_lowrank._model_choice import ModelChoice
 from pymc_lowrank._warnings import TruncationWarning
@@ -19,7 +19,7 @@ from pymc_lowrank.runs import PACKAGE, Resources, Run, check_counts, saved_state
 
 def complete(
     data: Any,
-    model: ModelChoice = defaults.MODEL,
+    model: ModelChoice = _model_choice.AUTO,
     max_rank: int | None = None,
     *,
     draws: int | None = None,
@@ -43,8 +43,10 @@ def complete(
     Parameters
     ----------
     data : Observations, or anything that `Observations.from_matrix` takes
-    model : "adaptive", "relaxed", "bpmf", "pmf", pymc.Model or function
-        A built-in model, your own model of `data`, or a function that builds one from it.
+    model : "auto", "adaptive", "relaxed", "bpmf", "pmf", pymc.Model or function
+        A built-in model, your own model of `data`, or a function that builds one from it. "auto"
+        is "adaptive", except on sparse, noisy data such as ratings: there it is "bpmf" with mask
+        features.
     max_rank : int, optional
         The number of components. By default 32, doubled while the data fills them, up to 128.
         PMF, which always fills them, stays at 32.
@@ -95,7 +97,13 @@ def complete(
     resources = Resources(cores, checkpoint, checkpoint_every, scratch)
     observations, name = Observations.coerce(data), _model_choice.name_of(model)
     if name:
-        model_options = defaults.model_options(observations, name, model_options)
+        as_in_paper = (scheme, hyperparameters) != ("blocked", "sample")
+        with Console(progressbar=False) as pilot:
+            name, model_options = default_model.choose(
+                observations, name, model_options, as_in_paper
+            )
+        if pilot.interrupted:
+            raise KeyboardInterrupt("Stopped before the first draw.")
     elif given := [*model_options, *["max_rank"] * (max_rank is not None)]:
         raise TypeError(f"{', '.join(given)} cannot be applied to a model that is already written.")
     seed = _integer_seed(random_seed)

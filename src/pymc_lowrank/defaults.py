@@ -1,4 +1,4 @@
-"""What `complete` does when it is not told: the model's options, and how long to run.
+"""What `complete` does when it is not told: how many components, and how long to run.
 
 Nothing here reads the clock or the machine, so a seed gives the same run everywhere.
 """
@@ -8,7 +8,6 @@ from typing import Any
 
 from pymc_lowrank.observations import Observations
 
-MODEL = "adaptive"
 # With max_rank=None, the truncations tried in turn while the data fills them.
 TRUNCATIONS = (32, 64, 128)
 
@@ -23,18 +22,16 @@ ENOUGH_ESS = 200
 THREADS_PAY_ABOVE = 3e-3
 
 
-def model_options(observations: Observations, model: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Return the options for a model's builder: those `given`, and defaults for the rest."""
-    chosen: dict[str, Any] = {}
-    if given.get("likelihood", "normal") == "normal":
-        chosen["noise"] = "both"
-    return chosen | given
-
-
 def sweep_seconds(observations: Observations, rank: int, options: dict[str, Any]) -> float:
     """Predict the time of one sweep on one core of the machine in docs/timings.md."""
     per_cell = 12e-9 + 38e-12 * rank**2
     per_line = 300e-9 + 20e-9 * rank + 15e-12 * rank**3
+    if options.get("mask_features"):
+        per_line += 30e-9 * rank
+    if options.get("likelihood") == "monotone":
+        per_cell += 40e-9 * rank
+    elif options.get("likelihood", "normal") != "normal":
+        per_cell += 80e-9
     return 1.5e-3 + per_cell * len(observations) + per_line * sum(observations.shape)
 
 

@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pymc_lowrank import defaults
 from pymc_lowrank.completion import complete
 from pymc_lowrank.fit import Fit
 
@@ -56,7 +55,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        model: Any = defaults.MODEL,
+        model: Any = "auto",
         max_rank: int | None = None,
         *,
         draws: int | None = None,

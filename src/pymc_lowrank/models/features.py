@@ -28,7 +28,11 @@ def add(obs: Observations, dim: str, given: Any, from_mask: bool) -> None:
         basis = _leading_directions(_balanced(mask))
         model.add_coord(f"{dim}_mask", range(basis.shape[1]))
         pm.Data(f"{dim}_mask_basis", basis, dims=(_OTHER[dim], f"{dim}_mask"))
-        groups.append(_describe(mask, basis))
+        described = _describe(mask, basis)
+        # Rows with no observations would lie far beyond all that the regression has seen.
+        seen = described[np.diff(mask.indptr) > 0]
+        described[:] = np.clip(described.to_numpy(), seen.min().to_numpy(), seen.max().to_numpy())
+        groups.append(described)
     if not groups:
         return
     raw = pd.concat([group.reset_index(drop=True) for group in groups], axis=1)
@@ -68,7 +72,12 @@ def new_features(
         basis = constant_data[f"{dim}_mask_basis"].to_numpy()
         groups.append(_describe(sparse.csr_array(partners), basis))
     raw = pd.concat(groups, axis=1).reindex(columns=names)
-    return _standardise(raw, centre.to_numpy(), scale.to_numpy())
+    features = _standardise(raw, centre.to_numpy(), scale.to_numpy())
+    if f"{dim}_mask_basis" in constant_data:
+        own = slice(-groups[-1].shape[1], None)
+        seen = constant_data[f"{dim}_features"].to_numpy()[:, own]
+        features[:, own] = np.clip(features[:, own], seen.min(axis=0), seen.max(axis=0))
+    return features
 
 
 def _standardise(raw: pd.DataFrame, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:

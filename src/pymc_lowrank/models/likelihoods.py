@@ -57,7 +57,7 @@ class Likelihood:
             cells.prior("sigma", priors.half_normal, cells.unit)
         for dim in self.noisy_dims:
             if f"{dim}_noise" not in model.named_vars:
-                shape = cells.prior(f"{dim}_noise_shape", priors.log_normal, 10.0)
+                shape = cells.prior(f"{dim}_noise_shape", _noise_shape)
                 pm.Gamma(f"{dim}_noise", shape, shape, dims=dim)
         if self.name == "student_t":
             # Below 3, spare components are drawn into supplying the Gaussian core that real noise has.
@@ -89,6 +89,11 @@ class Likelihood:
             return formulas.ascending(first, gaps)
 
         cells.prior("cutpoints", cutpoints, dims=("cut",))
+
+
+def _noise_shape(name: str) -> TensorVariable:
+    # Without a lower bound, one nearly constant column would undo the pooling of all the others.
+    return 4 + priors.log_normal(f"{name}_excess", (), 6.0)
 
 
 def _levels(values: np.ndarray, name: str) -> np.ndarray:

@@ -192,7 +192,9 @@ class Structure:
         """The priors that the step knows through their sufficient statistics."""
         return [*(part.variable for part in self.gaussians), *self.gammas]
 
-    def _read_hyperparameters(self, asked: Iterable[TensorVariable]) -> dict[TensorVariable, str | None]:
+    def _read_hyperparameters(
+        self, asked: Iterable[TensorVariable]
+    ) -> dict[TensorVariable, str | None]:
         conjugate = set(self.conjugate)
         opened = [n for n in ("d", "U_coef_sd", "V_coef_sd", *_PARAMETERS) if n in self._inputs]
         routes = {name: self._inputs[name] for name in opened}
