@@ -1,0 +1,72 @@
+"""Time a sweep, and find the peak memory, on synthetic data of growing size and of odd shapes.
+
+Each case runs `complete()` with its default model at rank 32, briefly, in a process of its own.
+"""
+
+import argparse
+import resource
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from unittest import mock
+
+import numpy as np
+
+import pymc_lowrank as plr
+from pymc_lowrank import defaults
+from pymc_lowrank.inference.chains import Chains
+
+# Rows, columns and observations. The first three keep the cells in a row at about 200.
+CASES = {
+    "1M": (4_800, 1_800, 1_000_000),
+    "10M": (48_000, 5_700, 10_000_000),
+    "100M": (480_000, 18_000, 100_000_000),
+    "tall": (1_000_000, 20, 10_000_000),
+    "wide": (20, 1_000_000, 10_000_000),
+    "dense": (3_300, 3_200, None),
+}
+
+
+def measure(name, chains, sweeps):
+    m, n, size = CASES[name]
+    if size:
+        data = plr.synthetic.power_law(m, n, size, rank=10, random_seed=1)
+    else:
+        data = plr.synthetic.low_rank(m, n, 10, missing=0.05, random_seed=1).train
+    rounds, each = [], Chains.each
+
+    def timed_round(*arguments):
+        start = time.perf_counter()
+        each(*arguments)
+        rounds.append(time.perf_counter() - start)
+
+    warnings.simplefilter("ignore", plr.ConvergenceWarning)
+    lengths = {"tune": sweeps - 1, "draws": 1, "sweeps": 1}
+    start = time.perf_counter()
+    with mock.patch.object(Chains, "each", timed_round):
+        fit = plr.complete(
+            data, max_rank=32, chains=chains, random_seed=1, progressbar=False, **lengths
+        )
+    rest = time.perf_counter() - start - sum(rounds[1:])
+    sweep = np.median(rounds[1:])  # The first also finds a starting point.
+    planned = defaults.sweep_seconds(data, fit.posterior.truncation, fit.options)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(
+        f"| {name} | {m:,} x {n:,} | {len(data):,} | {sweep:.3f} | {1e9 * sweep / len(data):.0f} "
+        f"| {planned:.3f} | {rest:.1f} | {peak:.2f} |",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--chains", type=int, default=2)
+    parser.add_argument("--sweeps", type=int, default=4)
+    arguments = parser.parse_args()
+    print("| case | shape | cells | sweep, s | ns a cell | predicted, s | the rest, s | peak, GB |")
+    print("| --- " * 8 + "|")
+    for name in arguments.cases:
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            process.submit(measure, name, arguments.chains, arguments.sweeps).result()

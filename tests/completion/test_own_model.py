@@ -1,0 +1,57 @@
+"""Models written by hand, with a variable that is left to PyMC."""
+
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+
+import pymc_lowrank as plr
+from pymc_lowrank import defaults
+
+pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
+
+BASE = plr.synthetic.low_rank(25, 15, 1, noise=0.3, missing=0.2, random_seed=1).train
+COVARIATE = np.random.default_rng(0).normal(size=len(BASE))
+DATA = plr.Observations(BASE.rows, BASE.cols, BASE.values + 2 * COVARIATE, range(25), range(15))
+USUAL = {"tune": 100, "sweeps": 1, "random_seed": 1, "progressbar": False}
+
+
+def regression(data):
+    with pm.Model() as model:
+        cells = plr.models.Cells(data, max_rank=2, standardize=False)
+        pm.Normal("U", dims=("row", "component"))
+        pm.Normal("V", dims=("col", "component"))
+        term = pm.Deterministic("term", pm.Normal("slope", 0, 5) * COVARIATE, dims="cell")
+        cells.observe(cells.product() + term)
+    return model
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return plr.complete(DATA, regression, draws=60, cores=1, **USUAL)
+
+
+def test_the_extra_variable_is_sampled_and_its_term_for_each_cell_is_not_kept(fit):
+    slope = fit.idata["posterior"]["slope"]
+    assert abs(slope.mean() - 2) < 4 * slope.std() < 0.2
+    assert "diverging" in fit.idata["sample_stats"]
+    assert "term" not in fit.idata["posterior"]
+
+
+def test_on_threads_and_through_a_file_it_makes_the_same_draws(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr(defaults, "THREADS_PAY_ABOVE", 0)
+    plr.complete(DATA, fit.model, draws=30, cores=2, **USUAL).save(tmp_path / "fit.nc")
+    loaded = plr.load(tmp_path / "fit.nc")
+    with pytest.raises(ValueError, match="model="):
+        loaded.extend()
+    longer = loaded.extend(model=fit.model, progressbar=False)
+    xr.testing.assert_equal(longer.idata["posterior"], fit.idata["posterior"])
+
+
+def test_a_model_of_other_data_or_of_another_kind_is_refused(fit):
+    with pytest.raises(ValueError, match="other data"):
+        plr.complete(BASE, fit.model)
+    with pytest.raises(ValueError, match="has no U, V"):
+        plr.complete(DATA, pm.Model())
+    with pytest.raises(TypeError, match="noise, max_rank cannot be applied"):
+        plr.complete(DATA, fit.model, max_rank=3, noise="row")

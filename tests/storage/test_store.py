@@ -1,0 +1,44 @@
+import gc
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from pymc_lowrank import _memory
+from pymc_lowrank.inference.store import DrawStore
+
+TEMPLATE = xr.Dataset({"big": ("row", np.zeros(2000, np.float32)), "small": 0.0})
+
+
+def filled(count, **options):
+    store = DrawStore(TEMPLATE, chains=2, capacity=4, **options)
+    for chain, draw in np.ndindex(2, count):
+        store.append(chain, {"big": np.full(2000, 10 * chain + draw), "small": draw})
+    return store.to_dataset()
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("count", [3, 4, 6, 8])
+def test_the_latest_draws_are_kept_oldest_first(count, on_disk, tmp_path):
+    draws = filled(count, scratch=tmp_path if on_disk else None)
+    latest = np.arange(count)[-4:]
+    np.testing.assert_array_equal(draws["small"], [latest, latest])
+    np.testing.assert_array_equal(draws["big"][..., -1], [latest, 10 + latest])
+    assert draws["big"].dtype == np.float32
+
+
+def test_draws_go_to_disk_when_memory_is_short_and_the_files_go_with_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(_memory, "available", lambda: 100_000)
+    draws = filled(4)
+    gc.collect()
+    assert len(list(tmp_path.iterdir())) == 1
+    assert draws["big"][1, 3, 0] == 13
+    del draws
+    gc.collect()
+    assert not list(tmp_path.iterdir())
+
+
+def test_draws_too_large_for_the_disk_are_refused_with_their_size():
+    with pytest.raises(MemoryError, match=r"would take 16,016.0 TB"):
+        DrawStore(TEMPLATE, chains=2, capacity=10**12)
