@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pymc_lowrank.inference.kernels import RowIndex, cell_products, solve_rows, truncated_normal
+from pymc_lowrank.inference.kernels.normals import standard_normals
 
 
 def regression(rng, count, rank, cells, offset):
@@ -112,3 +113,19 @@ def test_truncated_normals_follow_their_distribution(lower, upper):
     rng = np.random.default_rng(4)
     draws = truncated_normal(rng, np.full(20_000, 3.0), 2.0, 3 + 2 * lower, 3 + 2 * upper)
     assert stats.kstest((draws - 3) / 2, stats.truncnorm(lower, upper).cdf).pvalue > 1e-4
+
+
+def test_bulk_normals_are_standard_and_independent():
+    draws = standard_normals(np.random.default_rng(0), 200_001, np.float32)
+    assert stats.kstest(draws, "norm").pvalue > 1e-3
+    first, second = draws[:100_000], draws[100_001:]
+    for power in 1, 2:
+        assert abs(np.corrcoef(first**power, second**power)[0, 1]) < 4 / 100_000**0.5
+
+
+def test_no_two_rows_share_a_random_number():
+    rng = np.random.default_rng(0)
+    index = RowIndex(rng.integers(1003, size=300_000), np.zeros(300_000, int), 1003)
+    assert len(index.bounds) > 3
+    update = solve_rows(index, np.zeros(300_000), np.zeros((1, 3)), np.eye(3), rng=rng, exact=True)
+    assert len(np.unique(update.rows)) == update.rows.size

@@ -16,6 +16,7 @@ from pymc.initial_point import make_initial_point_expression
 from pytensor import scalar
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
@@ -113,6 +114,8 @@ def _direct(node: Apply) -> Callable[..., Any] | None:
         if order == sorted(order):
             return lambda value: np.asarray(value)[index]
         return lambda value: value.transpose(order)[index]
+    if isinstance(op, ViewOp):
+        return lambda value: value
     if isinstance(op, Sum) and node.inputs[0].dtype == dtype:
         return partial(np.add.reduce, axis=op.axis)
     if isinstance(getattr(op, "core_op", op), Dot):

@@ -5,6 +5,7 @@ from typing import Any
 
 import pymc as pm
 from pytensor import scalar
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -31,7 +32,7 @@ def bare(variable: TensorVariable) -> TensorVariable:
 
 
 def _is_view(op: Any) -> bool:
-    return (isinstance(op, DimShuffle) and op.is_left_expand_dims) or type(op).__name__ == "ViewOp"
+    return (isinstance(op, DimShuffle) and op.is_left_expand_dims) or isinstance(op, ViewOp)
 
 
 def summands(variable: TensorVariable) -> list[TensorVariable]:

@@ -7,9 +7,11 @@ import numpy as np
 import pytensor.tensor as pt
 from numba import njit
 from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
 
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
@@ -61,12 +63,12 @@ class Conditional:
                 terms.append(pt.switch(pt.isnan(forward), -np.inf, 0.0))
             self._forward, self._backward = Formula([value]), Formula([value.type(".free")])
 
-        unchecked = _without_checks(terms, lambda checked, _: checked)
+        unchecked = _simplified(terms, lambda checked, _: checked)
         self.is_separable = bool(free.ndim) and _is_elementwise(unchecked, free)
         if self.is_separable:
             total = pt.add(*unchecked) if len(unchecked) > 1 else unchecked[0]
         else:
-            terms = _without_checks(terms, lambda logp, ok: pt.switch(ok, logp, -np.inf))
+            terms = _simplified(terms, lambda logp, ok: pt.switch(ok, logp, -np.inf))
             total = sum(term.sum() if term.ndim else term for term in terms)
         batch = pt.tensor(_CANDIDATES, dtype=free.dtype, shape=(None, *free.type.shape))
         self._density = Formula([vectorize_graph(total, {free: batch})])
@@ -150,16 +152,19 @@ def _slice(
     return result
 
 
-def _without_checks(
-    terms: list[TensorVariable], restate: Callable[..., Any]
-) -> list[TensorVariable]:
-    """Restate PyMC's parameter checks, which would raise for a whole batch."""
+def _simplified(terms: list[TensorVariable], restate: Callable[..., Any]) -> list[TensorVariable]:
+    """Restate PyMC's parameter checks, which would raise for a whole batch, and drop copies."""
+    new: dict[Any, Any] = {}
     for node in toposort(terms):
+        inputs = [new.get(part, part) for part in node.inputs]
         if isinstance(node.op, CheckParameterValue):
-            logp, *conditions = node.inputs
-            restated = {node.outputs[0]: restate(logp, pt.all(conditions))}
-            return _without_checks(graph_replace(terms, restated, strict=False), restate)
-    return terms
+            outputs = [restate(inputs[0], pt.all(inputs[1:]))]
+        elif isinstance(node.op, ViewOp) or (isinstance(node.op, Alloc) and len(inputs) == 1):
+            outputs = inputs[:1]
+        else:
+            outputs = node.clone_with_new_inputs(inputs, strict=False).outputs
+        new |= zip(node.outputs, outputs, strict=True)
+    return [new.get(term, term) for term in terms]
 
 
 def _is_elementwise(terms: list[TensorVariable], vector: TensorVariable) -> bool:

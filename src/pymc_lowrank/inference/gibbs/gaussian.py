@@ -20,6 +20,15 @@ def as_matrix(precision: np.ndarray) -> np.ndarray:
     return np.diag(precision) if precision.ndim == 1 else precision
 
 
+def _diagonalise(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find a basis in which `first` is diagonal and `second` the identity; give both."""
+    ratio = first[0, 0] / second[0, 0]
+    if np.abs(first - ratio * second).max() > 1e-13 * first[0, 0]:
+        return linalg.eigh(first, second, check_finite=False)
+    # As in a Normal-Wishart prior. This is several times quicker.
+    return np.full(len(first), ratio), linalg.lapack.dtrtri(np.linalg.cholesky(second).T)[0]
+
+
 class Regressor:
     """Fixed features of some rows, on which they are regressed."""
 
@@ -51,9 +60,7 @@ class Regressor:
         if precision.ndim == prior_precision.ndim == 1:
             total = self._strengths * precision + prior_precision
             return self._turn @ (linear / total + noise / np.sqrt(total))
-        ratios, basis = linalg.eigh(
-            as_matrix(precision), as_matrix(prior_precision), check_finite=False
-        )
+        ratios, basis = _diagonalise(as_matrix(precision), as_matrix(prior_precision))
         total = self._strengths * ratios + 1
         return self._turn @ (linear @ basis / total + noise / np.sqrt(total)) @ basis.T
 
@@ -95,21 +102,31 @@ class GaussianPrior:
 
     def mean(self, state: State) -> np.ndarray | None:
         """Give the rows' means, or one for all, or None if it is zero."""
-        terms = [regressor.fit(above.rows(state)) for regressor, above in self.regressions]
+        terms = [self._fitted(state, *regression) for regression in self.regressions]
         if self._known is not None:
             known = self._known.one(state)
-            terms.append(np.reshape(known, (-1, 1)) if self.width == 1 else np.atleast_2d(known))
-        return sum(terms[1:], terms[0]) * np.ones(self.width) if terms else None
+            known = np.reshape(known, (-1, 1)) if self.width == 1 else np.atleast_2d(known)
+            terms.append(known * np.ones(self.width))
+        return sum(terms[1:], terms[0]) if terms else None
+
+    def _fitted(self, state: State, regressor: Regressor, above: "GaussianPrior") -> np.ndarray:
+        """Give one regression's term, which is kept for as long as its coefficients are."""
+        key, coefficients = f"{above.name}.fitted", state[above.name]
+        if key not in state or state[key][0] is not coefficients:
+            state[key] = coefficients, regressor.fit(above.rows(state))
+        return state[key][1]
 
     def update_mean(self, state: State, rng: np.random.Generator) -> None:
         """Draw the coefficients here and above, and record the scatter about each mean."""
         mean, residuals = self.mean(state), self.rows(state)
         residuals = residuals if mean is None else residuals - mean
         for regressor, above in self.regressions:
-            old, prior = above.rows(state), (above.precision(state), above.mean(state))
-            new = regressor.draw(rng, old, residuals, self.precision(state), *prior)
-            residuals -= regressor.fit(new - old)
+            before, prior = self._fitted(state, regressor, above), above.precision(state)
+            new = regressor.draw(
+                rng, above.rows(state), residuals, self.precision(state), prior, above.mean(state)
+            )
             state[above.name] = new.reshape(above._shape)
+            residuals += before - self._fitted(state, regressor, above)
             above.update_mean(state, rng)
         if self._matrix is None:
             state[f"{self.name}.squares"] = np.einsum("ik,ik->k", residuals, residuals)
@@ -152,5 +169,5 @@ class WishartPrecision:
         size = len(scatter)
         root = np.tril(rng.standard_normal((size, size)), -1)
         root.flat[:: size + 1] = np.sqrt(rng.chisquare(freedom + self._count - np.arange(size)))
-        root = linalg.solve_triangular(np.linalg.cholesky(scatter).T, root, check_finite=False)
+        root = linalg.lapack.dtrtrs(np.linalg.cholesky(scatter).T, root)[0]
         state[self.name] = root @ root.T

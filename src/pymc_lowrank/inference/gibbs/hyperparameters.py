@@ -25,8 +25,12 @@ class Hyperparameters:
             if own == route and rv.name not in skip
         ]
 
-    def update(self, state: State, rng: np.random.Generator, reversible: bool = False) -> None:
-        """Slice-sample each in turn. The statistics of the evidence must be current."""
-        backwards = reversible and rng.random() < 0.5
-        for conditional in self.conditionals[:: -1 if backwards else 1]:
-            conditional.slice(state, rng)
+    def update(self, state: State, rng: np.random.Generator, share: float = 1.0) -> None:
+        """Slice-sample them, or a random `share` of them, in random order, which is reversible.
+
+        The statistics of the evidence must be current.
+        """
+        keys = rng.random(len(self.conditionals))
+        for i in keys.argsort():
+            if keys[i] < share:
+                self.conditionals[i].slice(state, rng)

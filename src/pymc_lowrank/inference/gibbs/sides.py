@@ -181,7 +181,7 @@ class FeaturedBallSide(BallSide):
         for part in ("ridge", "coefficients", "rows")[:: rng.choice([1, -1])]:
             if part == "ridge":
                 state[f"{self.name}_coef_sd.squares"] = np.sum(coefficients**2 @ precision)
-                self._ridge.update(state, rng, reversible=True)
+                self._ridge.update(state, rng)
             elif part == "coefficients":
                 prior = precision / self._coef_sd(state) ** 2
                 coefficients = self.regressor.draw(rng, coefficients, own, precision, prior)

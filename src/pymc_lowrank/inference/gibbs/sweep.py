@@ -27,7 +27,9 @@ from pymc_lowrank.models.structure import PRIORS
 # Each squared error counts as this share of the data's size, squared, more than it is. Otherwise σ
 # would fall without end on noiseless data.
 NOISE_FLOOR = 1e-5
-_NOISE_SHARE = 0.25
+# The share of half-sweeps given to noise weights, and of hyperparameters drawn in a sweep. Both
+# follow the factors closely, so updating them more often would cost time and gain little.
+_NOISE_SHARE, _HYPERPARAMETER_SHARE = 0.25, 0.5
 _LIKELIHOODS = {
     "cutpoints": Ordinal,
     "link": Monotone,
@@ -110,7 +112,7 @@ class Sweep:
         for gamma in self.gammas.values():
             gamma.record_sums(state)
         for group in self._hyperparameters:
-            group.update(state, rng)
+            group.update(state, rng, _HYPERPARAMETER_SHARE)
 
     def _update_side(
         self,

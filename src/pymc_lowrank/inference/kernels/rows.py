@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from pymc_lowrank._threads import run_chunks
+from pymc_lowrank._threads import run_spans
 from pymc_lowrank.inference.kernels.cholesky import add_moments, back_substitute, factorise, line
 from pymc_lowrank.inference.kernels.gram import row_gram
 from pymc_lowrank.inference.kernels.index import RowIndex
+from pymc_lowrank.inference.kernels.normals import standard_normals
 from pymc_lowrank.inference.kernels.scratch import scratch
 from pymc_lowrank.inference.kernels.simd import (
     lanes_of,
@@ -49,8 +50,8 @@ class RowUpdate(NamedTuple):
 
 
 @njit(cache=True, nogil=True, _nrt=False)
-def _solve_chunk(
-    bounds: tuple,
+def _solve_chunks(
+    bounds: np.ndarray,
     indptr: np.ndarray,
     cells: tuple,
     partners: tuple,
@@ -61,7 +62,6 @@ def _solve_chunk(
     buffers: tuple,
     outputs: tuple,
 ) -> bool:
-    first, last = bounds
     plan, rank, size, height, pitch, least_retained = layout
     precision, linear, row_weights = prior
     current, normals, relaxation = move
@@ -73,10 +73,12 @@ def _solve_chunk(
     right_side = line(size, lanes)
     toward_mean = splat(gram, 1 - relaxation)
     spread = splat(gram, np.sqrt(1 - relaxation * relaxation))
-    for k in range(sums.size):
-        store(moments, k * lanes, splat(gram, 0))
-    sound = True
-    for batch in range(first, last, lanes):
+    sound, chunk, batch = True, 0, bounds[0]
+    while chunk < len(sums):
+        last = bounds[chunk + 1]
+        if batch == bounds[chunk]:
+            for k in range(sums.shape[1]):
+                store(moments, k * lanes, splat(gram, 0))
         count = min(lanes, last - batch)
         for lane in range(lanes):
             # Spare lanes get rows with no cells.
@@ -111,7 +113,7 @@ def _solve_chunk(
         factorise(factor, size, retained)
         for k in range(size):
             place = k * lanes
-            noise = load(normals, (batch - first) * size + place)
+            noise = load(normals, (batch + chunk * lanes) * size + place)
             store(solution, place, toward_mean * load(factor, right_side + place) + spread * noise)
         back_substitute(factor, size, solution)
         for k in range(size * lanes):
@@ -124,8 +126,11 @@ def _solve_chunk(
         add_moments(gram, size, solution, weight, moments)
         for lane in range(count):
             squares[batch + lane] = solution[size * lanes + lane]
-    for k in range(sums.size):
-        sums[k] = total(load(moments, k * lanes))
+        batch += count
+        if batch == last:
+            for k in range(sums.shape[1]):
+                sums[chunk, k] = total(load(moments, k * lanes))
+            chunk += 1
     return sound
 
 
@@ -193,13 +198,14 @@ def solve_rows(
     if size - rank not in (0, 1) or targets.size != index.indices.size:
         raise ValueError("The precision does not fit the factors, or the targets the index.")
     chunks = index.bounds.size - 1
-    seeds = [None] * chunks if rng is None else rng.integers(2**64, size=(chunks, 4), dtype="u8")
     shifts = np.zeros(len(other)) if shifts is None else np.array(shifts, np.float64)
     targets = np.require(targets, np.float64, ["C", "W"])
     weights = np.empty(count)
     weights[:] = row_weights
     linear_rows, start = _by_row(linear, count, size), _by_row(current, count, size)
-    rows, squares, bounds = np.empty((count, size)), np.empty(count), index.bounds.tolist()
+    rows, squares = np.empty((count, size)), np.empty(count)
+    # One thread does all the chunks in one call, so that it never waits for the GIL in between.
+    span = chunks if threads == 1 else 1
 
     def attempt(dtype: type) -> RowUpdate | None:
         lanes, factors, roots = lanes_of(dtype), padded(other, dtype), np.ones(len(other), dtype)
@@ -210,21 +216,24 @@ def solve_rows(
         partners = (factors.ravel(), factors.shape[1], roots, shifts)
         bordered = np.zeros((size + 1, size + 1), dtype)
         bordered[:size, :size] = precision
-        sums, sound = np.empty((chunks, (size + 1) * (size + 2) // 2)), np.empty(chunks, bool)
+        sums, sound = np.empty((chunks, (size + 1) * (size + 2) // 2)), []
+        draws = (count + chunks * lanes) * size  # each chunk's last batch has spare lanes
+        normals = np.zeros(draws, dtype) if rng is None else standard_normals(rng, draws, dtype)
 
-        def work(chunk: int) -> None:
-            first, last, own = bounds[chunk], bounds[chunk + 1], scratch(rank, size, dtype)
-            normals = own.normals(-(-(last - first) // lanes) * lanes * size, seeds[chunk])
-            sound[chunk] = _solve_chunk(
-                (first, last), index.indptr, cells, partners, own.layout,
-                (bordered, linear_rows, weights), (start, normals, float(relaxation)),
-                own.workspace, own.buffers, (rows, squares, sums[chunk]),
+        def work(first: int, last: int) -> None:
+            own = scratch(rank, size, dtype)
+            move = start, normals[first * lanes * size :], float(relaxation)
+            is_sound = _solve_chunks(
+                index.bounds[first : last + 1], index.indptr, cells, partners, own.layout,
+                (bordered, linear_rows, weights), move,
+                own.workspace, own.buffers, (rows, squares, sums[first:last]),
             )  # fmt: skip
+            sound.append(is_sound)
 
-        run_chunks(work, chunks, threads)
+        run_spans(work, chunks, threads, span)
         moments = sums.sum(axis=0)[_triangle(size + 1)]
         precise = weights @ squares >= moments[-1, -1] / _LARGEST_CANCELLATION
-        if not sound.all() or (dtype is np.float32 and not precise):
+        if not all(sound) or (dtype is np.float32 and not precise):
             return None
         # Rounding can push a perfect fit's error below zero.
         return RowUpdate(rows, np.maximum(squares, 0), moments)

@@ -28,15 +28,6 @@ class Scratch:
         )
         self.layout = (tile_plan(rank, lanes), rank, size, height, pitch, _LEAST_RETAINED[dtype])
         self.workspace = gram_workspace(stride, dtype)
-        self._source, self._dtype = np.random.Generator(np.random.SFC64(0)), dtype
-        self._state = self._source.bit_generator.state
-
-    def normals(self, count: int, seed: np.ndarray | None) -> np.ndarray:
-        """Draw from the stream that four random words start, or give zeros if there are none."""
-        if seed is None:
-            return np.zeros(count, self._dtype)
-        self._source.bit_generator.state = {**self._state, "state": {"state": seed}}
-        return self._source.standard_normal(count, self._dtype)
 
 
 def scratch(rank: int, size: int, dtype: type) -> Scratch:
