@@ -86,9 +86,12 @@ def no_options(folder, name):
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     summary = fit.summary()
-    scores = fit.score(test, prob=0.9)
+    scores = plr.diagnostics.score(fit, test, prob=0.9)
     extras = {"rank": fit.rank, "max_rhat": summary.max_rhat, "min_ess": summary.min_ess}
-    report(name, "complete, test", {**scores, **extras, "seconds": seconds, "peak_gb": peak})
+    extras |= {"truncation": fit.posterior.truncation, "draws": fit.posterior.draws}
+    extras |= {key: fit.idata["posterior"].attrs[key] for key in ("tuning_steps", "sweeps")}
+    method = f"complete ({fit.options['model']}), test"
+    report(name, method, {**scores, **extras, "seconds": seconds, "peak_gb": peak})
 
 
 def report(name, method, scores):

@@ -48,8 +48,8 @@ def complete(
         is "adaptive", except on sparse, noisy data such as ratings: there it is "bpmf" with mask
         features.
     max_rank : int, optional
-        The number of components. By default 32, doubled while the data fills them, up to 128.
-        PMF, which always fills them, stays at 32.
+        The number of components. By default 32, doubled while the data fills them, up to 128. A
+        small table tries 12 first. PMF, which always fills them, stays at 32.
     draws : int, optional
         Draws to keep from each chain. By default 100 to 400, fewer for larger matrices.
     tune : int, optional
@@ -112,14 +112,12 @@ def complete(
     options |= {"draws": draws, "tune": tune, "sweeps": sweeps}
     options["random_seed"] = None if random_seed is None else seed
 
-    grows = max_rank is None and name not in (None, "pmf")
-    wanted = defaults.TRUNCATIONS if grows else [max_rank or defaults.TRUNCATIONS[0]]
-    truncations = sorted({min(rank, *observations.shape) for rank in wanted})
+    truncations = defaults.truncations(observations, name, max_rank)
     earlier = _read_checkpoint(resources.checkpoint, observations, options)
     if earlier is not None:
         state = saved_state(earlier)
         seed = state["seed"]
-        truncations = [rank for rank in truncations if rank >= state["truncation"] or not grows]
+        truncations = [state["truncation"], *(r for r in truncations if r > state["truncation"])]
 
     def tuned_run(truncation: int, earlier: xr.DataTree | None, console: Console) -> Run:
         built = (
@@ -138,17 +136,15 @@ def complete(
     with Console(progressbar) as console:
         run = tuned_run(truncations[0], earlier, console)
         del earlier
-        for larger in truncations[1:]:
-            if len(run) or console.interrupted or not run.fills_truncation():
+        for larger in truncations[1:] if name else ():
+            if len(run) or console.interrupted or not defaults.needs_more(run.present_rank()):
                 break
-            log.info(
-                "The data fills %d components. Starting again with %d.", run.truncation, larger
-            )
+            log.info("%d components are too few. Starting again with %d.", run.truncation, larger)
             del run  # frees its memory for the next
             run = tuned_run(larger, None, console)
         fit = run.finish(run.draw_until_converged())
 
-    is_capped = grows and defaults.TRUNCATIONS[-1] == run.truncation
+    is_capped = name and max_rank is None and defaults.TRUNCATIONS[-1] == run.truncation
     if is_capped and diagnostics.rank(fit).fills_truncation:
         warnings.warn(
             f"The data fills all {run.truncation} components, which is as far as max_rank=None "

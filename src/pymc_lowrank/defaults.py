@@ -6,33 +6,51 @@ Nothing here reads the clock or the machine, so a seed gives the same run everyw
 from dataclasses import dataclass
 from typing import Any
 
+from pymc_lowrank.diagnostics import Rank
 from pymc_lowrank.observations import Observations
 
 # With max_rank=None, the truncations tried in turn while the data fills them.
 TRUNCATIONS = (32, 64, 128)
+# A small table tries fewer first: spare components are what mixes slowly there. It must leave a
+# third of them unused, as room for components too weak to count towards the rank.
+SMALL_CELLS, SMALL_TRUNCATION, SMALL_MOST_RANK = 30_000, 12, 8
 
-# Sampling is planned to take about this long on the two cores that `sweep_seconds` describes.
-BUDGET_SECONDS = 38.0
+# Sampling is planned to take at most this long, as `sweep_seconds` predicts it.
+BUDGET_SECONDS = 42.0
 _DRAWS_BYTES = 500e6
 _DRAWS, _TUNE = (100, 400), (100, 300)
-_MOST_SWEEPS = 27
-# A run is lengthened until every invariant has this many effective draws.
-ENOUGH_ESS = 200
+_FIRST_SWEEPS, _MOST_SWEEPS = 3, 15
+_AIM_ESS = 300
 # Shorter sweeps are mostly Python, and threads would only queue for the interpreter.
-THREADS_PAY_ABOVE = 3e-3
+THREADS_PAY_ABOVE = 6e-3
+
+
+def truncations(observations: Observations, model: str | None, max_rank: int | None) -> list[int]:
+    """List the numbers of components to try in turn."""
+    if max_rank or model in (None, "pmf"):
+        wanted = [max_rank or TRUNCATIONS[0]]
+    else:
+        wanted = [*TRUNCATIONS, *[SMALL_TRUNCATION] * (len(observations) < SMALL_CELLS)]
+    return sorted({min(rank, *observations.shape) for rank in wanted})
+
+
+def needs_more(rank: Rank) -> bool:
+    """Tell whether to go on to the next of the `truncations`."""
+    is_small = rank.truncation == SMALL_TRUNCATION
+    return rank.fills_truncation or (is_small and rank.estimate > SMALL_MOST_RANK)
 
 
 def sweep_seconds(observations: Observations, rank: int, options: dict[str, Any]) -> float:
-    """Predict the time of one sweep on one core of the machine in docs/timings.md."""
-    per_cell = 12e-9 + 38e-12 * rank**2
-    per_line = 300e-9 + 20e-9 * rank + 15e-12 * rank**3
-    if options.get("mask_features"):
-        per_line += 30e-9 * rank
+    """Predict the time of one sweep of two chains on the two cores of docs/timings.md."""
+    block = min(rank, 64)
+    per_cell = 5e-9 + 22e-12 * rank * block
+    per_line = 100e-9 * rank + 4e-12 * rank * block**2
     if options.get("likelihood") == "monotone":
         per_cell += 40e-9 * rank
     elif options.get("likelihood", "normal") != "normal":
         per_cell += 80e-9
-    return 1.5e-3 + per_cell * len(observations) + per_line * sum(observations.shape)
+    fixed = 6e-3 if options.get("mask_features") else 3e-3
+    return fixed + per_cell * len(observations) + per_line * sum(observations.shape)
 
 
 @dataclass
@@ -61,7 +79,7 @@ class Plan:
 
     def lengthen(self, ess: float) -> bool:
         """Plan to replace draws whose effective number is `ess` by ones further apart, if able."""
-        shortfall = 1.5 * ENOUGH_ESS / ess if ess > 0 else 0
+        shortfall = _AIM_ESS / ess if ess > 0 else 0
         wanted = _odd(min(max(3, shortfall) * self.sweeps + 1, _MOST_SWEEPS))
         affordable = _odd(min(self.spare / self.keep, _MOST_SWEEPS))
         # A pass that leaves too little for a longer one after it may as well take everything.
@@ -80,11 +98,16 @@ def plan(
 
     The defaults do not depend on `draws`, so that a short run is the start of a longer one.
     """
-    budget = min(BUDGET_SECONDS / seconds, 1500)
+    budget = BUDGET_SECONDS / seconds
     usual_tune = _clip(budget / 4, *_TUNE)
-    usual_draws = _clip(min(_DRAWS_BYTES / (2 * draw_bytes), budget - usual_tune), *_DRAWS)
-    affordable = (budget - usual_tune) / usual_draws
-    usual_sweeps = _odd(affordable) if affordable < 9 else 1
+    left = budget - usual_tune
+    most_draws = _clip(_DRAWS_BYTES / (2 * draw_bytes), *_DRAWS)
+    # With room for a much longer pass to follow, try a short one. Otherwise spend it all at once.
+    if left >= 4 * _FIRST_SWEEPS * most_draws:
+        usual_sweeps = _FIRST_SWEEPS
+    else:
+        usual_sweeps = _odd(min(left / most_draws + 1, left / _DRAWS[0]))
+    usual_draws = _clip(left / usual_sweeps, _DRAWS[0], most_draws)
     keep = draws or usual_draws
     automatic = draws is None and sweeps is None
     spare = int(budget) - usual_tune - keep * usual_sweeps if automatic else 0

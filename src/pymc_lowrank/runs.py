@@ -154,21 +154,20 @@ class Run:
             if self._console.interrupted:
                 return None
             summary = self.fit().summary()
-            is_enough = summary.converged and summary.min_ess >= defaults.ENOUGH_ESS
-            if is_enough or not self.plan.lengthen(summary.min_ess):
+            if summary.converged or not self.plan.lengthen(summary.min_ess):
                 return summary
 
     def __len__(self) -> int:
         return len(self._stores["posterior"])
 
-    def fills_truncation(self) -> bool:
-        """Tell from where the chains are now whether the data uses nearly all the components."""
+    def present_rank(self) -> diagnostics.Rank:
+        """Estimate the rank from where the chains are now."""
         store = DrawStore(self._recorder.template, len(self._chains), 1)
         for number, chain in enumerate(self._chains):
             store.append(number, self._recorder.draw(chain.point))
         groups = {"posterior": store.to_dataset(), **self._recorder.data_groups}
         now = Fit(xr.DataTree.from_dict(groups), self.observations)
-        return diagnostics.rank(now).fills_truncation
+        return diagnostics.rank(now)
 
     def fit(self) -> Fit:
         """Return the draws so far. They are not copied, so further drawing may overwrite them."""

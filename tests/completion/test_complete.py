@@ -31,7 +31,7 @@ def test_with_no_options_it_converges_quietly_and_finds_the_matrix_and_its_rank(
         warnings.simplefilter("error")
         fit = plr.complete(DATA.matrix, random_seed=1, progressbar=False)
     assert fit.rank == 3
-    assert fit.summary().min_ess >= defaults.ENOUGH_ESS
+    assert fit.summary().converged
     assert np.std((fit.impute() - DATA.truth)[~DATA.observed]) < 0.3
     assert fit.idata["posterior"]["U"].dtype == np.float32
 
@@ -86,6 +86,7 @@ class TestGrowth:
     @pytest.fixture(autouse=True)
     def small_truncations(self, monkeypatch):
         monkeypatch.setattr(defaults, "TRUNCATIONS", (2, 4, 8))
+        monkeypatch.setattr(defaults, "SMALL_CELLS", 0)
 
     @staticmethod
     def fit(rank, **options):
@@ -104,6 +105,12 @@ class TestGrowth:
     @pytest.mark.parametrize("options", [{"model": "pmf"}, {"max_rank": 2}])
     def test_pmf_and_a_given_rank_never_grow(self, options):
         assert self.fit(5, **options).posterior.truncation == 2
+
+
+@pytest.mark.parametrize(("rank", "truncation"), [(6, 12), (10, 32)])
+def test_a_small_table_keeps_few_components_only_with_room_to_spare(rank, truncation):
+    data = plr.synthetic.low_rank(60, 50, rank, noise=0.1, missing=0.1, random_seed=2)
+    assert quick(data.matrix, max_rank=None, tune=60).posterior.truncation == truncation
 
 
 class TestCtrlC:
@@ -187,7 +194,7 @@ def test_compiling_is_announced_once(monkeypatch, caplog):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": "gasr"}, "model must be one of 'adaptive'"),
+        ({"model": "gasr"}, "model must be one of .*'adaptive'"),
         ({"draws": 0}, "draws must be an integer of at least 1"),
         ({"max_rank": 2.5}, "max_rank must be an integer"),
         ({"tune": -1}, "tune must be"),

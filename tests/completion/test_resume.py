@@ -117,6 +117,7 @@ def test_a_kill_during_a_checkpoint_loses_one_interval_and_the_same_call_goes_on
 
 def test_a_run_that_grows_and_lengthens_goes_on_exactly_from_any_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(defaults, "TRUNCATIONS", (1, 4))
+    monkeypatch.setattr(defaults, "SMALL_CELLS", 0)
     monkeypatch.setattr(defaults, "plan", lambda *_: defaults.Plan(30, 4, 1, 4, spare=12))
     options = {"max_rank": None, "tune": None, "draws": None}
     calls, save = iter(range(1000)), storage.save
