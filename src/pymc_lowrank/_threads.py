@@ -36,12 +36,11 @@ def run_chunks(work: Callable[[int], object], chunks: int, threads: int | None =
 
     extra = min(threads or available_cores(), chunks) - 1
     helpers = [_pool(os.getpid()).submit(drain) for _ in range(extra)]
-    with _turn_given_up():
-        drain()
-        for helper in helpers:
-            # A helper still queued has nothing left to do, and waiting for it could deadlock.
-            if not helper.cancel():
-                helper.result()
+    drain()
+    for helper in helpers:
+        # A helper still queued has nothing left to do, and waiting for it could deadlock.
+        if not helper.cancel():
+            helper.result()
 
 
 def run_spans(
@@ -51,54 +50,22 @@ def run_spans(
     run_chunks(lambda i: work(i * span, min((i + 1) * span, size)), -(-size // span), threads)
 
 
-class _Process:
-    """What the threads of one process share. A fork gets its own, with its locks free."""
+class _BlasLimit:
+    """Holds BLAS to one thread for as long as any thread of this process asks for it."""
 
     def __init__(self) -> None:
-        self.turn = threading.Lock()
         self.controller = ThreadpoolController()
         self.lock, self.users = threading.Lock(), 0
         self.limiter: Any = None
 
 
-_PROCESSES: dict[int, _Process] = {}
-_thread = threading.local()
-
-
-def _this_process() -> _Process:
-    return _PROCESSES.get(os.getpid()) or _PROCESSES.setdefault(os.getpid(), _Process())
-
-
-@contextmanager
-def taking_turns() -> Iterator[None]:
-    """Run one such block at a time, except while it is in `run_chunks`.
-
-    Threads that both make many short NumPy calls lose more time passing the GIL than they gain.
-    """
-    turn = _this_process().turn
-    turn.acquire()
-    _thread.turn = turn
-    try:
-        yield
-    finally:
-        if vars(_thread).pop("turn", None):
-            turn.release()
-
-
-@contextmanager
-def _turn_given_up() -> Iterator[None]:
-    if turn := vars(_thread).pop("turn", None):
-        turn.release()
-    yield
-    if turn:
-        turn.acquire()
-        _thread.turn = turn
+_LIMITS: dict[int, _BlasLimit] = {}
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS's spinning threads off the kernels' cores, and its sums in one order."""
-    limit = _this_process()
+    limit = _LIMITS.get(os.getpid()) or _LIMITS.setdefault(os.getpid(), _BlasLimit())
     with limit.lock:
         if not limit.users:
             limit.limiter = limit.controller.limit(limits=1, user_api="blas")

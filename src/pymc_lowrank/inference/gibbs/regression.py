@@ -9,7 +9,7 @@ from pymc_lowrank.inference.kernels import RowIndex, RowUpdate, cell_products, d
 from pymc_lowrank.inference.kernels.coordinates import scan_rows, slice_rows
 
 # Each new row is drawn with this correlation to the old one, to overshoot slow directions.
-RELAXATION = -0.6
+RELAXATION = -0.5
 
 
 @dataclass

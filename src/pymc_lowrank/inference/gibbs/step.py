@@ -1,7 +1,6 @@
 """The adapter that makes the sweep a PyMC step method."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from multiprocessing import current_process
 from numbers import Integral
 from typing import Any
@@ -13,7 +12,7 @@ from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
-from pymc_lowrank._threads import available_cores, single_threaded_blas, taking_turns
+from pymc_lowrank._threads import available_cores, single_threaded_blas
 from pymc_lowrank.inference.gibbs import mcem, start
 from pymc_lowrank.inference.gibbs.sweep import Sweep
 from pymc_lowrank.inference.gibbs.symbols import Codec, Point, State, Symbols
@@ -24,8 +23,6 @@ _CHOICES = {"scheme": ("blocked", "elementwise"), "hyperparameters": ("sample", 
 # The tuning sweeps before which a chain that made its own start untangles its factors.
 _UNTANGLE_AT = (4, 8, 16, 32)
 _LINEAR_SWEEPS = 12
-# With more rows and columns, NumPy's calls are long enough for chains on threads to overlap.
-_FEW_LINES = 15_000
 
 
 @dataclass_state
@@ -134,9 +131,8 @@ class LowRankGibbs(BlockedStep):
         """Make one draw. After tuning it depends on `point` and the generator alone."""
         is_worker = current_process().name.startswith("worker_chain")
         threads = self.threads or max(available_cores() // (4 if is_worker else 1), 1)
-        is_small = sum(self._sweep.latent.shape) < _FEW_LINES
         # Candidates outside a prior's support give NaN, and are refused.
-        with taking_turns() if is_small else nullcontext(), single_threaded_blas(), np.errstate(all="ignore"):
+        with single_threaded_blas(), np.errstate(all="ignore"):
             state = self._codec.decode(point)
             if self._is_first:
                 self._begin(state)

@@ -27,9 +27,9 @@ from pymc_lowrank.models.structure import PRIORS
 # Each squared error counts as this share of the data's size, squared, more than it is. Otherwise σ
 # would fall without end on noiseless data.
 NOISE_FLOOR = 1e-5
-# The share of half-sweeps given to noise weights, and of hyperparameters drawn in a sweep. Both
-# follow the factors closely, so updating them more often would cost time and gain little.
-_NOISE_SHARE, _HYPERPARAMETER_SHARE = 0.25, 0.5
+# How often noise weights, hyperparameters and the shear get their turn. They follow the factors
+# closely, so more would cost time and gain little.
+_NOISE_SHARE, _HYPERPARAMETER_SHARE, _SHEAR_SHARE = 0.25, 0.5, 0.5
 _LIKELIHOODS = {
     "cutpoints": Ordinal,
     "link": Monotone,
@@ -95,7 +95,7 @@ class Sweep:
             squares = self._update_side(state, i, targets[i], rescale, rng, threads)
         self.noise.update_scale(state, squares, rng)
         self.noise.trade(state, rng)
-        if self._shears and len(state["d"]) > 1:
+        if self._shears and len(state["d"]) > 1 and rng.random() < _SHEAR_SHARE:
             shear(self.latent, state, rng)
         self.update_priors(state, rng)
 
