@@ -1,4 +1,4 @@
-"""New rows, multiple imputation and bulk prediction, with the defaults of `complete`."""
+"""New rows, multiple imputation and bulk prediction."""
 
 import time
 import warnings
@@ -27,6 +27,7 @@ def take(data, axis, picked):
 def fold_in(args, options):
     """Hold each share of users or films out of the fit in turn, then fold them in."""
     train, test = datasets.split(args.data, "ml-100k")
+    options = options | {"tune": 150, "draws": 150, "sweeps": 1}
     scores = [plr.diagnostics.score(complete(train, **options), test).rename("refit")]
     for axis in args.axes:
         size = train.shape[axis == "col"]
@@ -37,6 +38,7 @@ def fold_in(args, options):
             new = fit.fold_in(take(train, axis, folds == fold), axis)
             parts.append(plr.diagnostics.score(new, held))
             counts.append(len(held))
+            print(f"new {axis}s, fold {fold}: RMSE {parts[-1]['rmse']:.4f}", flush=True)
         table = pd.DataFrame(parts).eval("rmse = rmse ** 2")
         pooled = pd.Series(np.average(table, 0, counts), table.columns, name=f"new {axis}s")
         pooled["rmse"] **= 0.5
@@ -60,7 +62,7 @@ def pool(tables):
 
 def rubin(args, options):
     """Simulate 200 cases of 10 variables with 2 factors, some missing at random."""
-    lines = []
+    lines, options = [], options | {"chains": 1, "tune": 150, "draws": 200, "sweeps": 1}
     for seed in range(args.simulations):
         rng = np.random.default_rng(seed)
         loadings, noise = rng.standard_normal((2, 10)), rng.uniform(0.5, 1, 10)
@@ -69,7 +71,7 @@ def rubin(args, options):
         # The last column is always seen, and where it is high the others are missing more often.
         hidden = rng.random(full.shape) < np.where(full[:, -1:] > 0, 0.45, 0.15)
         hidden[:, -1] = False
-        fit = complete(np.where(hidden, np.nan, full), seed, **{"draws": 200} | options)
+        fit = complete(np.where(hidden, np.nan, full), seed, **options)
         methods = {
             "nothing missing": [full],
             "posterior mean": [fit.impute()],
@@ -128,7 +130,7 @@ if __name__ == "__main__":
     parts = {"fold-in": fold_in, "rubin": rubin, "timings": timings}
     parser = datasets.parser(__doc__)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--model", default=plr.defaults.MODEL)
+    parser.add_argument("--model", default="auto")
     parser.add_argument("--likelihood", default="normal")
     parser.add_argument("--axes", nargs="+", default=["row", "col"])
     parser.add_argument("--folds", type=int, default=5)

@@ -10,7 +10,10 @@ import pymc_lowrank as plr
 
 
 def complete(table, seed, **options):
-    return plr.complete(table, random_seed=seed, progressbar=False, **options)
+    # One pass of the default length, so that the misspecified fits do not run on and on.
+    return plr.complete(
+        table, max_rank=32, draws=400, random_seed=seed, progressbar=False, **options
+    )
 
 
 def error(made, fit):

@@ -14,6 +14,8 @@ FEW_VALUES = 10
 # How far a column must be from the median one to count as being in other units. The columns of a
 # low-rank matrix in one unit often have a much smaller spread than the median, seldom a larger one.
 WIDER, NARROWER, SHIFTED = 5.0, 15.0, 10.0
+# The columns of a wide table are more often times or items than variables, and some are very quiet.
+NARROWER_IF_WIDE = 1000.0
 _SPAN = 1 << 22
 
 
@@ -53,7 +55,10 @@ def column_scaling(
     moments = _column_moments(observations.cols, observations.values, n, unit)
     by_column = standardize != "global" and moments.sd.any()
     if by_column and standardize != "column":
-        by_column = _units_differ(moments) and _units_differ(_tamed(observations, moments, unit))
+        narrower = NARROWER_IF_WIDE if n > 2 * observations.shape[0] else NARROWER
+        by_column = _units_differ(moments, narrower) and _units_differ(
+            _tamed(observations, moments, unit), narrower
+        )
     if by_column:
         loc, scale = _by_column(moments)
     else:
@@ -100,7 +105,7 @@ def _overall(moments: _Moments) -> tuple[float, float]:
     return centre, np.sqrt(squares / count.sum()) or abs(centre) or 1.0
 
 
-def _units_differ(moments: _Moments) -> bool:
+def _units_differ(moments: _Moments, narrower: float) -> bool:
     count, mean, sd = (part[moments.sd > 0] for part in moments)
     typical = np.exp(np.median(np.log(sd)))
     # Confidence bounds that hold for all columns at once, so that few values prove nothing.
@@ -109,7 +114,7 @@ def _units_differ(moments: _Moments) -> bool:
     at_most = sd * np.sqrt((count - 1) / chdtri(count - 1, 1 - tail))
     return bool(
         at_least.max() > WIDER * typical
-        or at_most.min() < typical / NARROWER
+        or at_most.min() < typical / narrower
         or np.abs(mean - np.median(mean)).max() > SHIFTED * typical
     )
 
