@@ -115,6 +115,6 @@ def _link(cells: "Cells") -> None:
     knots = cells.unit * _KNOTS
     cells.model.add_coords({"knot": range(len(knots)), "piece": range(len(knots) - 1)})
     pm.Data("link_knots", knots, dims="knot")
-    first = pm.Normal("link_start", -4 * cells.unit, 4 * cells.unit)
+    first = pm.Normal("link_start", knots[0], 8 * cells.unit)
     steps = pm.Exponential("link_steps", 1 / np.diff(knots), dims="piece")
     pm.Deterministic("link", formulas.ascending(first, steps), dims="knot")

@@ -31,11 +31,11 @@ class Noise:
         sigma = symbols.of(model["sigma"])
         evidence = -cells * pt.log(sigma) - pt.dscalar("x.squares") / 2 / sigma**2
         self._scale = Hyperparameters(symbols, "sigma", [evidence], frozen)
-        self._prior = None
         transform = model.rvs_to_transforms.get(model["sigma"])
         is_own = model["sigma"] in structure.hyperparameters and "sigma" not in frozen
-        if self.priors and is_own and transform and transform.name == "log":
-            self._prior = Conditional(symbols, model["sigma"])
+        # Whether the step samples σ, over all positive numbers.
+        self.is_free = is_own and transform is not None and transform.name == "log"
+        self._prior = Conditional(symbols, model["sigma"]) if self.is_free and self.priors else None
 
     def weights(self, state: State, dim: str) -> np.ndarray | None:
         """Read the precisions of the rows or columns, if they have their own."""
@@ -56,7 +56,9 @@ class Noise:
 
     def trade(self, state: State, rng: np.random.Generator) -> None:
         """Scale σ² and one side's precisions together, which the likelihood cannot see."""
-        for prior in self.priors.values() if self._prior else ():
+        if self._prior is None:
+            return
+        for prior in self.priors.values():
             shape, scale = prior.parameters(state)
             weights = state[prior.name]
             factor = rng.standard_gamma(shape * len(weights)) * scale / weights.sum()

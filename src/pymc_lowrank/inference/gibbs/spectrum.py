@@ -156,7 +156,9 @@ class ExponentialSpectrum(FreeSpectrum):
     ) -> None:
         d = state["d"].copy()
         part = d[components]
-        scan_positive(rng, precision, linear - (self._rate(state) + 0 * d)[components], part, _RELAXATION)
+        scan_positive(
+            rng, precision, linear - (self._rate(state) + 0 * d)[components], part, _RELAXATION
+        )
         d[components] = part
         state["d"] = d
 

@@ -1,11 +1,31 @@
-"""Where a chain starts, and the shortcut that it takes early in tuning."""
+"""Where a chain starts, and the shortcuts that it takes early in tuning."""
 
 import numpy as np
 
 from pymc_lowrank.inference.gibbs.latent import Latent
+from pymc_lowrank.inference.gibbs.monotone import Monotone
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum
 from pymc_lowrank.inference.gibbs.sweep import Sweep
 from pymc_lowrank.inference.gibbs.symbols import State
+
+_UNTANGLE_AT = (4, 8, 16, 32)
+# Under a link: the shares of tuning that ignore it and that keep σ high, and how high at first.
+_LINEAR_UNTIL, _COOL_BY, _HOTTEST = 0.12, 0.9, 0.8
+
+
+def early_sweep(
+    sweep: Sweep, state: State, age: int, progress: float, rng: np.random.Generator, threads: int
+) -> None:
+    """Make tuning sweep number `age`, a share `progress` of the way, from the chain's own start."""
+    if age in _UNTANGLE_AT:
+        untangle(sweep.latent, state)
+        sweep.update_priors(state, rng)
+    is_linear = progress < _LINEAR_UNTIL
+    if isinstance(sweep.likelihood, Monotone) and sweep.noise.is_free and not is_linear:
+        # A steep link and a small σ would freeze the factors before the spare components had died.
+        heat = max((_COOL_BY - progress) / (_COOL_BY - _LINEAR_UNTIL), 0) ** 1.3
+        state["sigma"] = np.maximum(state["sigma"], _HOTTEST * sweep.likelihood.unit * heat)
+    sweep(state, rng, threads, is_linear)
 
 
 def break_ties(sweep: Sweep, state: State, rng: np.random.Generator) -> None:

@@ -20,14 +20,12 @@ from pymc_lowrank.inference.graph import start_point
 from pymc_lowrank.models.structure import Structure, UnsupportedModelError
 
 _CHOICES = {"scheme": ("blocked", "elementwise"), "hyperparameters": ("sample", "mcem")}
-# The tuning sweeps before which a chain that made its own start untangles its factors.
-_UNTANGLE_AT = (4, 8, 16, 32)
-_LINEAR_SWEEPS = 12
 
 
 @dataclass_state
 class _TuningState(StepMethodState):
     _age: int | None
+    _tuning_draws: int
     _window: np.ndarray
 
 
@@ -122,7 +120,7 @@ class LowRankGibbs(BlockedStep):
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """Forget the previous chain."""
         super().setup_chain(rng, tune, draws)
-        self.tune, self._is_first = tune > 0, True
+        self.tune, self._tuning_draws, self._is_first = tune > 0, max(tune, 1), True
         # The number of sweeps since the chain made its own start, if it did.
         self._age: int | None = None
         self._window = np.empty(0)
@@ -159,12 +157,11 @@ class LowRankGibbs(BlockedStep):
             self._age = 0
 
     def _tune(self, state: State, threads: int) -> None:
-        if self._age in _UNTANGLE_AT:
-            start.untangle(self._sweep.latent, state)
-            self._sweep.update_priors(state, self.rng)
-        early = self._age is not None and self._age < _LINEAR_SWEEPS
-        self._sweep(state, self.rng, threads, early)
-        if self._age is not None:
+        if self._age is None:
+            self._sweep(state, self.rng, threads)
+        else:
+            progress = self._age / (self._tuning_draws * self.sweeps)
+            start.early_sweep(self._sweep, state, self._age, progress, self.rng, threads)
             self._age += 1
         if self._estimated:
             cells = len(self._sweep.latent.rows)

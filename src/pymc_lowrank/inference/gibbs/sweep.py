@@ -80,10 +80,10 @@ class Sweep:
         self._regression = ElementwiseRegression if elementwise else Regression
 
     def __call__(
-        self, state: State, rng: np.random.Generator, threads: int | None, early: bool = False
+        self, state: State, rng: np.random.Generator, threads: int | None, linear: bool = False
     ) -> None:
-        """Update the state. An `early` sweep ignores the link, to find a start for it."""
-        if early and isinstance(self.likelihood, Monotone):
+        """Update the state. A `linear` sweep ignores any link, to find a start for it."""
+        if linear and isinstance(self.likelihood, Monotone):
             targets = self.likelihood.linear_targets(state)
         else:
             targets = self.likelihood.targets(state, rng, threads)

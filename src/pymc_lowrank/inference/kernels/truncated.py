@@ -62,7 +62,11 @@ def truncated_normal(
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def scan_positive(
-    rng: np.random.Generator, precision: np.ndarray, linear: np.ndarray, x: np.ndarray, relaxation: float
+    rng: np.random.Generator,
+    precision: np.ndarray,
+    linear: np.ndarray,
+    x: np.ndarray,
+    relaxation: float,
 ) -> None:
     """Move each entry of a positive x in turn under exp(linear·x - x·precision·x / 2), in place.
 
