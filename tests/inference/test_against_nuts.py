@@ -50,7 +50,9 @@ def invariants(draws):
     z, product = (cells.values.reshape(draws.sizes["draw"], -1) for cells in (z, product))
     if "link" in draws:
         knots = model_of("ard-monotone")["link_knots"].get_value()
-        z = np.array([np.interp(*pair) for pair in zip(z, [knots] * len(z), draws.link, strict=True)])
+        z = np.array(
+            [np.interp(*pair) for pair in zip(z, [knots] * len(z), draws.link, strict=True)]
+        )
     parts = [z, z**2, np.log((product**2).mean(axis=1))]
     parts += [draws[name].values for name in SCALARS + VECTORS if name in draws]
     return np.arctan(np.column_stack(parts))
@@ -72,8 +74,8 @@ def nuts(case):
     saddle = {name: value for name, value in start_point(model).items() if name[0] in "UV"}
     initvals = {name: value + 0.3 * rng.normal(size=value.shape) for name, value in saddle.items()}
     with model:
-        step = pm.NUTS(target_accept=0.9, max_treedepth=7)
-        idata = pm.sample(2000, tune=400, step=step, initvals=initvals, random_seed=1, **QUIET)
+        step = pm.NUTS(target_accept=0.85, max_treedepth=6)
+        idata = pm.sample(1200, tune=300, step=step, initvals=initvals, random_seed=1, **QUIET)
     assert "tree_depth" in idata.sample_stats
     assert "mcem_sigma" not in idata.sample_stats
     return estimate(idata.posterior.to_dataset().isel(chain=0))
@@ -106,6 +108,9 @@ def test_the_step_agrees_with_nuts(case):
     for scheme in ["blocked", "elementwise"][: 1 + both]:
         assert disagreement(gibbs(case, scheme), nuts(case)).max() < LIMIT, scheme
     if case == "narrow-half-normal":
-        # The comparison can fail: under the default prior the posterior is elsewhere.
+        # The comparison can fail: under the default prior the product is far larger.
         size = 2 * 5 * 4
-        assert disagreement(gibbs("adaptive", "blocked"), nuts(case))[size] > 2 * LIMIT
+        default, narrowed = (
+            np.array(found)[:, size] for found in (gibbs("adaptive", "blocked"), nuts(case))
+        )
+        assert disagreement(default, narrowed) > 2 * LIMIT

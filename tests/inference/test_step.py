@@ -65,7 +65,7 @@ def test_factors_with_an_unknown_prior_go_to_nuts():
 def test_a_term_added_to_the_factors_later_is_refused_and_not_ignored():
     with models.pmf(DATA.train, 2) as model:
         pm.Potential("smooth", -(model["U"] ** 4).sum())
-        with pytest.raises(ValueError, match="U must .* enters only the product"):
+        with pytest.raises(ValueError, match=r"U must .* enters only the product"):
             LowRankGibbs()
 
 
@@ -93,7 +93,9 @@ def test_variables_kept_from_the_step_are_left_alone():
     own = [rv for rv in model.free_RVs if rv.name not in kept]
     after = run(model, vars=own)
     for name, start in start_point(model).items():
-        is_kept = model.values_to_rvs[next(v for v in model.value_vars if v.name == name)].name in kept
+        is_kept = (
+            model.values_to_rvs[next(v for v in model.value_vars if v.name == name)].name in kept
+        )
         assert np.array_equal(after[name], start) == is_kept, name
 
 
@@ -129,7 +131,9 @@ def test_one_seed_gives_the_same_draws_in_threads_and_in_processes():
 
     def sample(threads, **options):
         step = LowRankGibbs(model=model, threads=threads)
-        idata = pm.sample(4, tune=6, chains=2, step=step, model=model, random_seed=1, **QUIET | options)
+        idata = pm.sample(
+            4, tune=6, chains=2, step=step, model=model, random_seed=1, **QUIET | options
+        )
         return idata.posterior.to_dataset()
 
     # Threads first: a fork after them must not hang.

@@ -67,7 +67,12 @@ class Declared:
 
 @pytest.mark.parametrize(
     "prior",
-    [Declared(), lambda name, dims: pm.Gamma(name, 6, 2, dims=dims), lambda n: pm.Gamma(n, 6, 2, shape=2), 3],
+    [
+        Declared(),
+        lambda name, dims: pm.Gamma(name, 6, 2, dims=dims),
+        lambda n: pm.Gamma(n, 6, 2, shape=2),
+        3,
+    ],
 )
 def test_a_prior_is_an_object_a_function_or_a_number(prior):
     model = models.adaptive_spectral(FRAME, 2, priors={"d": prior})
@@ -111,7 +116,13 @@ def test_limits_mean_the_same_however_they_are_given():
 
     expected = logp(caps.to_numpy())
     assert abs(expected - logp(None)) > 1
-    forms = caps[::-1], caps.dropna().to_dict(), table.iloc[::-1], table.to_numpy(), caps.values[obs.cols]
+    forms = (
+        caps[::-1],
+        caps.dropna().to_dict(),
+        table.iloc[::-1],
+        table.to_numpy(),
+        caps.values[obs.cols],
+    )
     assert [logp(form) for form in forms] == pytest.approx([expected] * 5)
     assert logp(caps, capped.astype("float32")) == pytest.approx(expected, rel=1e-5)
 

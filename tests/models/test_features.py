@@ -9,7 +9,9 @@ from pymc_lowrank import models, synthetic
 from pymc_lowrank.models.features import new_features
 
 OBS = synthetic.low_rank(30, 12, 2, random_seed=0).train
-SIDE = pd.DataFrame({"age": np.arange(30.0) ** 2, "job": list("abc") * 10, "pays": [True, False] * 15})
+SIDE = pd.DataFrame(
+    {"age": np.arange(30.0) ** 2, "job": list("abc") * 10, "pays": [True, False] * 15}
+)
 
 
 def constants(side=SIDE, **options):

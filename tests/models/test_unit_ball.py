@@ -41,5 +41,7 @@ def test_the_transform_inverts_and_has_its_jacobian(point):
     assert inside @ inside < 1
     np.testing.assert_allclose(OUT_OF_BALL.one({"y": inside}), point, atol=1e-9)
     steps = 1e-5 * np.eye(len(point))
-    slopes = [(INTO_BALL.one({"y": point + h}) - INTO_BALL.one({"y": point - h})) / 2e-5 for h in steps]
+    slopes = [
+        (INTO_BALL.one({"y": point + h}) - INTO_BALL.one({"y": point - h})) / 2e-5 for h in steps
+    ]
     assert np.linalg.slogdet(slopes)[1] == pytest.approx(log_jacobian, abs=1e-5)

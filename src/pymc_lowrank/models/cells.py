@@ -60,6 +60,14 @@ class Cells:
     ...     x = cells.observe(cells.product() + cells.offsets())
     """
 
+    model: pm.Model
+    likelihood: likelihoods.Likelihood
+    rank: int
+    unit: float
+    spectrum_scale: float
+    factor_scale: float
+    _priors: dict[str, Prior]
+
     def __init__(
         self,
         data: Any,

@@ -60,7 +60,7 @@ class Likelihood:
                 shape = cells.prior(f"{dim}_noise_shape", _noise_shape)
                 pm.Gamma(f"{dim}_noise", shape, shape, dims=dim)
         if self.name == "student_t":
-            # Below 3, spare components are drawn into supplying the Gaussian core that real noise has.
+            # Below 3, spare components end up supplying the Gaussian core that real noise has.
             cells.prior("nu", lambda name: 3 + pm.Gamma("nu_excess", 2, 0.1))
         if self.name == "monotone":
             _link(cells)

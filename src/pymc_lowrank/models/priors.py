@@ -66,7 +66,7 @@ def create(prior: Prior, name: str, dims: Dims, scale: float) -> TensorVariable:
     if isinstance(prior, TensorVariable) or not callable(make):
         raise TypeError(
             f"The prior of {name!r} must be a number, an object with create_variable, or a "
-            f"function such as `lambda name, dims: pm.HalfNormal(name, 1, dims=dims)`, not {prior!r}."
+            f"function such as `lambda name, dims: pm.HalfNormal(name, dims=dims)`, not {prior!r}."
         )
     accepted = inspect.signature(make).parameters
     variable = make(name, **{k: v for k, v in [("dims", dims), ("scale", scale)] if k in accepted})

@@ -143,8 +143,8 @@ class Structure:
             factors = conjugacy.gaussian_rows(variable, True, self.graph, self.free)
         if in_ball != formulas.is_component_first(model, name) or not (in_ball or factors):
             raise UnsupportedModelError(
-                f'{name} must be a UnitBall with dims ("component", "{dim}"), or Normal or MvNormal '
-                f'with dims ("{dim}", "component") and one spread for all {dim}s'
+                f'{name} must be a UnitBall with dims ("component", "{dim}"), or Normal or '
+                f'MvNormal with dims ("{dim}", "component") and one spread for all {dim}s'
             )
         if in_ball != ("d" in model.named_vars):
             raise UnsupportedModelError(
@@ -268,7 +268,7 @@ def has_fixed_rank(model: pm.Model) -> bool:
 
 
 def tag(model: pm.Model) -> None:
-    """Mark what the Gibbs step can sample, since `pm.sample` asks it about one variable at a time."""
+    """Mark what the Gibbs step can sample: `pm.sample` asks it about one variable at a time."""
     with suppress(UnsupportedModelError):
         for variable in Structure(model).variables:
             variable.tag.low_rank = True

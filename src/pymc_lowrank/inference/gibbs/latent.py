@@ -39,7 +39,9 @@ class Latent:
 
     def extra(self, state: State) -> np.ndarray | None:
         """Give the sum of the terms that are not the step's own, if there are any."""
-        return self._extra and np.broadcast_to(self._extra.one(state), self.rows.shape)
+        if self._extra is None:
+            return None
+        return np.broadcast_to(self._extra.one(state), self.rows.shape)
 
     def factors(self, state: State) -> tuple[np.ndarray, np.ndarray]:
         """Give the factors of both sides, with the spectrum in the first."""
@@ -50,11 +52,11 @@ class Latent:
         """Give z at the cells."""
         z = cell_products(*self.factors(state), self.rows, self.cols, threads)
         for side, positions in zip(self.sides, (self.rows, self.cols), strict=True):
-            if side.offset:
-                z += side.offsets(state).take(positions)
+            if (offsets := side.offsets(state)) is not None:
+                z += offsets.take(positions)
         return z if self._extra is None else z + self.extra(state)
 
-    def by_side(self, *values: np.ndarray | None) -> list[list[np.ndarray | None]]:
+    def by_side(self, *values: np.ndarray | None) -> list[list[Any]]:
         """Put per-cell arrays in each side's order."""
         return [
             [None if array is None else array.take(index.order) for array in values]

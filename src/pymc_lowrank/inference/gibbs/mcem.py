@@ -40,7 +40,7 @@ def estimated_names(structure: Structure) -> list[str]:
 
 
 def maximise(state: State, names: list[str], cells: int, window: np.ndarray) -> np.ndarray:
-    """Set the named variables by an M-step on this state and the `window`; return the new window."""
+    """Set the named variables by an M-step on this state and the `window`; give the new window."""
     gamma = state["gamma"] if "a" in names else np.ones(1)
     statistics = state["x.squares"] / cells, gamma.mean(), np.log(gamma).mean()
     window = np.append(window, statistics).reshape(-1, 3)[-WINDOW:]

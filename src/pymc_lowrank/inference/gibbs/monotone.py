@@ -7,6 +7,7 @@ from pymc_lowrank.inference.gibbs.latent import constant
 from pymc_lowrank.inference.gibbs.likelihoods import Likelihood, hat_moments
 from pymc_lowrank.inference.gibbs.regression import Targets
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
+from pymc_lowrank.inference.graph import Formula
 from pymc_lowrank.inference.kernels import truncated_normal
 from pymc_lowrank.inference.kernels.coordinates import link_table
 from pymc_lowrank.models.conjugacy import exponential_rate
@@ -42,7 +43,7 @@ class Monotone(Likelihood):
         """Draw the link and some of the spectrum."""
         z, precisions = self.latent(state, threads), self._precisions(state)
         if self._prior:
-            self._update_link(state, z, precisions, rng)
+            self._update_link(state, self._prior, z, precisions, rng)
         if self._spectrum:
             self._update_spectrum(state, self._spectrum, z, precisions, rng)
         table, extras = link_table(self._knots, self._link(state)), self.latent.extra(state)
@@ -52,7 +53,12 @@ class Monotone(Likelihood):
         ]
 
     def _update_link(
-        self, state: State, z: np.ndarray, precisions: np.ndarray, rng: np.random.Generator
+        self,
+        state: State,
+        prior: Formula,
+        z: np.ndarray,
+        precisions: np.ndarray,
+        rng: np.random.Generator,
     ) -> None:
         """Draw the heights at even knots, then at odd ones, each between its neighbours."""
         count = len(self._knots)
@@ -60,7 +66,7 @@ class Monotone(Likelihood):
         pieces = np.minimum(position.astype(np.intp), count - 2)
         moments = hat_moments(pieces, position - pieces, precisions, self.values, count)
         diagonal, beside, linear = moments
-        mean, sd, rates = self._prior(state)
+        mean, sd, rates = prior(state)
         linear += np.diff(np.pad(rates + 0 * beside, 1))
         linear[0] += mean / sd**2
         diagonal[0] += 1 / sd**2

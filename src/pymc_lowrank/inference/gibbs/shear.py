@@ -35,7 +35,7 @@ def shear(latent: Latent, state: State, rng: np.random.Generator) -> None:
     lengths[ls] += np.einsum("ki,ki->k", b, b)
     lengths = np.sqrt(lengths)
     left[ks], right[ls] = a / lengths[ks, None], b / lengths[ls, None]
-    balls = {side.ball: ball for side, ball in zip(latent.sides, (left, right), strict=True)}
+    balls = {side.variable: ball for side, ball in zip(latent.sides, (left, right), strict=True)}
     trial = state | balls | {"d": lengths / roots}
     if spectrum.accepts(state, trial, sizes, precision, rng):
         state.update(trial)

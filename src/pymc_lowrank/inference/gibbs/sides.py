@@ -17,6 +17,8 @@ class Side:
 
     def __init__(self, symbols: Symbols, side: structure.Side, start: State) -> None:
         self.dim, self.name = side.axis
+        # The free variable behind the factors.
+        self.variable = self.name if side.ball is None else side.ball.name
         self.offset = side.offset and GaussianPrior(symbols, side.offset, start)
         self.priors = [self.offset] if self.offset else []
 
@@ -99,9 +101,8 @@ class BallSide(Side):
         self, symbols: Symbols, side: structure.Side, start: State, spectrum: Spectrum
     ) -> None:
         super().__init__(symbols, side, start)
-        assert side.ball is not None
-        self.ball, self.spectrum = side.ball.name, spectrum
-        self.size = start[self.ball].shape[1]
+        self.spectrum = spectrum
+        self.size = start[self.variable].shape[1]
 
     def factors(self, state: State) -> np.ndarray:
         """Read the factors."""
@@ -109,12 +110,12 @@ class BallSide(Side):
 
     def coordinates(self, state: State) -> np.ndarray:
         """Read the points in the ball."""
-        return state[self.ball].T
+        return state[self.variable].T
 
     def assign(self, state: State, coordinates: np.ndarray) -> np.ndarray:
         """Set the points, scaled to the radius where most of the ball's volume is."""
         lengths = np.linalg.norm(coordinates, axis=0) * np.sqrt(1 + 2 / self.size)
-        state[self.ball] = (coordinates / lengths).T
+        state[self.variable] = (coordinates / lengths).T
         return lengths
 
     def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
@@ -124,7 +125,7 @@ class BallSide(Side):
             rows = self._with_offset(state, self.factors(state) * d, np.zeros(len(d)), None)
             fit = regression.draw(rng, *rows, radii=d)
             moved = self._store_offset(state, fit.rows)
-            state[self.ball] = np.where(d == 0, self.factors(state), moved / d).T
+            state[self.variable] = np.where(d == 0, self.factors(state), moved / d).T
             return fit
         assert isinstance(self.spectrum, FreeSpectrum)
         precision = self.spectrum.draw_precision(state, self.size, rng)
@@ -133,7 +134,7 @@ class BallSide(Side):
         # The ball is the shadow of a sphere with two more coordinates, which no data informs.
         slack = rng.chisquare(2, len(d)) / precision
         trial["d"] = np.sqrt(np.einsum("ik,ik->k", stretched, stretched) + slack)
-        trial[self.ball] = (stretched / trial["d"]).T
+        trial[self.variable] = (stretched / trial["d"]).T
         if self.spectrum.accepts(state, trial, self.size, precision, rng):
             state.update(trial)
             return fit
@@ -168,13 +169,13 @@ class FeaturedBallSide(BallSide):
 
     def factors(self, state: State) -> np.ndarray:
         """Add the regression to the rows' own part."""
-        own, coefficients = np.split(state[self.ball].T, [self.count])
+        own, coefficients = np.split(state[self.variable].T, [self.count])
         return own + self.regressor.fit(self._coef_sd(state) * coefficients)
 
     def _move(
         self, state: State, regression: Regression, precision: np.ndarray, rng: np.random.Generator
     ) -> tuple[RowUpdate, np.ndarray]:
-        own, coefficients = np.split(state[self.ball].T * state["d"], [self.count])
+        own, coefficients = np.split(state[self.variable].T * state["d"], [self.count])
         coefficients = coefficients * self._coef_sd(state)
         mean = self.regressor.fit(coefficients)
         # Forwards or backwards at random, so that the three steps together are reversible.

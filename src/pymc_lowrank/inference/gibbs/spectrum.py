@@ -11,13 +11,16 @@ from pymc_lowrank.inference.kernels import RowUpdate
 from pymc_lowrank.inference.kernels.truncated import scan_positive
 from pymc_lowrank.models.structure import UnsupportedModelError
 
+# The dimension of the ball, or of each component's.
+type Size = int | np.ndarray
+
 _NUDGE = 1e-5
 # Weak components move by a random walk, whose speed this nearly doubles.
 _RELAXATION = -0.9
 
 
 class Spectrum:
-    """A spectrum that is computed from other variables, or fixed. The base of those that are free."""
+    """A spectrum that is fixed, or computed from other variables. The base of the free ones."""
 
     def __init__(self, symbols: Symbols) -> None:
         self.value = symbols.named("d").one
@@ -87,19 +90,19 @@ class FreeSpectrum(Spectrum):
         """Tell whether the prior gives a spectrum any weight."""
         return bool(np.isfinite(self._prior(state, d[None])))
 
-    def _density_and_shapes(self, state: State, size: int) -> tuple[float, np.ndarray]:
+    def _density_and_shapes(self, state: State, size: Size) -> tuple[float, np.ndarray]:
         """Give the log prior, and Gamma shapes for which the mixture has its slope in log d."""
         density = self._prior(state, state["d"] * self._nudges)
         slopes = (density[1:] - density[0]) / _NUDGE
         return density[0], np.maximum(size + 1 - np.where(np.isfinite(slopes), slopes, 0), 1) / 2
 
-    def draw_precision(self, state: State, size: int, rng: np.random.Generator) -> np.ndarray:
+    def draw_precision(self, state: State, size: Size, rng: np.random.Generator) -> np.ndarray:
         """Draw each λ given which d·u, for u in a ball of `size` dimensions, is N(0, 1/λ)."""
         state["d.before"] = before = self._density_and_shapes(state, size)
         return 2 * rng.standard_gamma(before[1]) / state["d"] ** 2
 
     def accepts(
-        self, old: State, new: State, size: int, precision: np.ndarray, rng: np.random.Generator
+        self, old: State, new: State, size: Size, precision: np.ndarray, rng: np.random.Generator
     ) -> bool:
         """Decide on a move that was reversible under the mixture's Gaussian prior."""
 
@@ -133,7 +136,7 @@ class ExponentialSpectrum(FreeSpectrum):
         """Tell whether the prior gives a spectrum any weight."""
         return bool((d > 0).all())
 
-    def draw_precision(self, state: State, size: int, rng: np.random.Generator) -> np.ndarray:
+    def draw_precision(self, state: State, size: Size, rng: np.random.Generator) -> np.ndarray:
         """Draw each λ given which d·u, for u in a ball of `size` dimensions, is N(0, 1/λ)."""
         d, rate = state["d"], self._rate(state)
         return (
@@ -141,7 +144,7 @@ class ExponentialSpectrum(FreeSpectrum):
         ) / d**2
 
     def accepts(
-        self, old: State, new: State, size: int, precision: np.ndarray, rng: np.random.Generator
+        self, old: State, new: State, size: Size, precision: np.ndarray, rng: np.random.Generator
     ) -> bool:
         """Accept every move."""
         return True
@@ -156,9 +159,8 @@ class ExponentialSpectrum(FreeSpectrum):
     ) -> None:
         d = state["d"].copy()
         part = d[components]
-        scan_positive(
-            rng, precision, linear - (self._rate(state) + 0 * d)[components], part, _RELAXATION
-        )
+        rates = np.broadcast_to(self._rate(state), d.shape)[components]
+        scan_positive(rng, precision, linear - rates, part, _RELAXATION)
         d[components] = part
         state["d"] = d
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from multiprocessing import current_process
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -63,7 +63,9 @@ class LowRankGibbs(BlockedStep):
     name = "low_rank_gibbs"
     default_tune_steps = 300
     _state_class = _TuningState
-    stats_dtypes_shapes = {f"mcem_{name}": (np.float64, []) for name in ("sigma", "a", "b")}  # noqa: RUF012
+    stats_dtypes_shapes: ClassVar[dict] = {
+        f"mcem_{name}": (float, []) for name in ("sigma", "a", "b")
+    }
 
     def __new__(cls, vars: Any = None, **kwargs: Any) -> Any:
         """Pass `vars` on only if given: PyMC would take None for a variable."""

@@ -65,9 +65,7 @@ class Sweep:
             WishartPrecision(symbols, *item, start) for item in structure.wisharts.items()
         ]
         self.gammas = {rv.name: GammaPrior(symbols, rv, start) for rv in structure.gammas}
-        self._rates = (
-            self.gammas[structure.rate.name] if structure.rate in structure.gammas else None
-        )
+        self._rates = self.gammas.get(getattr(structure.rate, "name", None))
         evidence = [term for prior in self._gaussians for term in prior.all_evidence()]
         evidence += [prior.evidence for prior in self.gammas.values()]
         self._hyperparameters = [

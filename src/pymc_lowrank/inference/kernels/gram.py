@@ -1,7 +1,7 @@
 """One row's Gram matrix, summed in register tiles read straight from the factor array.
 
 For a row with partners j and targets y the result is the lower triangle of the Gram matrix of
-the vectors (v_j, 1, y_j): the normal equations of the factors, of an offset, and the sum of squares.
+the vectors (v_j, 1, y_j): the normal equations of factors and offset, and the sum of squares.
 """
 
 from functools import cache

@@ -1,7 +1,7 @@
 """The row kernel: every row's Gaussian conditional, solved or drawn. All models share it."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -207,7 +207,7 @@ def solve_rows(
     # One thread does all the chunks in one call, so that it never waits for the GIL in between.
     span = chunks if threads == 1 else 1
 
-    def attempt(dtype: type) -> RowUpdate | None:
+    def attempt(dtype: Any) -> RowUpdate | None:
         lanes, factors, roots = lanes_of(dtype), padded(other, dtype), np.ones(len(other), dtype)
         if other_weights is not None:
             factors *= np.sqrt(other_weights, out=roots)[:, None]

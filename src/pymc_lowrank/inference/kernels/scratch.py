@@ -2,6 +2,7 @@
 
 import threading
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pymc_lowrank.inference.kernels.gram import gram_height, gram_workspace, til
 from pymc_lowrank.inference.kernels.simd import aligned_zeros, lanes_of, stride_of
 
 # A pivot that keeps less than this share of its diagonal has lost too many digits.
-_LEAST_RETAINED = {np.float32: 1e-4, np.float64: 1e-15}
+_LEAST_RETAINED: dict[Any, float] = {np.float32: 1e-4, np.float64: 1e-15}
 _local = threading.local()
 
 
