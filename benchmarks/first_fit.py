@@ -24,5 +24,7 @@ if __name__ == "__main__":
         caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
         for run in range(1 + parser.parse_args().warm_runs):
             start = time.perf_counter()
-            subprocess.run([sys.executable, "-c", FIT, str(run)], env=os.environ | caches, check=True)
+            subprocess.run(
+                [sys.executable, "-c", FIT, str(run)], env=os.environ | caches, check=True
+            )
             print(f"{'warm' if run else 'cold'}: {time.perf_counter() - start:.1f} s", flush=True)

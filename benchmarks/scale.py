@@ -1,6 +1,6 @@
 """Time a sweep, and find the peak memory, on synthetic data of growing size and of odd shapes.
 
-Each case runs `complete()` with its default model at rank 32, briefly, in a process of its own.
+Each case runs `complete()` at rank 32, briefly, in a process of its own.
 """
 
 import argparse
@@ -28,7 +28,7 @@ CASES = {
 }
 
 
-def measure(name, chains, sweeps):
+def measure(name, model, chains, sweeps):
     m, n, size = CASES[name]
     if size:
         data = plr.synthetic.power_law(m, n, size, rank=10, random_seed=1)
@@ -46,7 +46,7 @@ def measure(name, chains, sweeps):
     start = time.perf_counter()
     with mock.patch.object(Chains, "each", timed_round):
         fit = plr.complete(
-            data, max_rank=32, chains=chains, random_seed=1, progressbar=False, **lengths
+            data, model, max_rank=32, chains=chains, random_seed=1, progressbar=False, **lengths
         )
     rest = time.perf_counter() - start - sum(rounds[1:])
     sweep = np.median(rounds[1:])  # The first also finds a starting point.
@@ -62,11 +62,13 @@ def measure(name, chains, sweeps):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--model", default="adaptive")
     parser.add_argument("--chains", type=int, default=2)
     parser.add_argument("--sweeps", type=int, default=4)
     arguments = parser.parse_args()
+    settings = arguments.model, arguments.chains, arguments.sweeps
     print("| case | shape | cells | sweep, s | ns a cell | predicted, s | the rest, s | peak, GB |")
     print("| --- " * 8 + "|")
     for name in arguments.cases:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            process.submit(measure, name, arguments.chains, arguments.sweeps).result()
+            process.submit(measure, name, *settings).result()

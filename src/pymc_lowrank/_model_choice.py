@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.backends.arviz import find_constants, find_observations
+from pymc.backends.arviz import find_observations
 
 from pymc_lowrank import _memory, models
+from pymc_lowrank.inference.recorder import constants
 from pymc_lowrank.observations import Observations
 
 type ModelChoice = str | pm.Model | Callable[[Observations], pm.Model]
@@ -34,9 +35,9 @@ def name_of(model: ModelChoice) -> str | None:
 def build(observations: Observations, options: dict[str, Any], truncation: int) -> pm.Model:
     """Build the built-in model that a fit's options describe."""
     (m, n), chains = observations.shape, options["chains"]
-    each_chain = 40 * (m + n) * truncation + 8 * len(observations)
+    # Bytes for each entry of the factors, each cell and each label, from benchmarks/scale.py.
     _memory.require(
-        chains * each_chain + 40 * len(observations) + 100 * (m + n),
+        50 * chains * (m + n) * truncation + 60 * len(observations) + 100 * (m + n),
         f"Sampling a {m:,} x {n:,} matrix at rank {truncation} with {chains} chains",
         "Lower `max_rank` or `chains`, or drop rows and columns that have no observations.",
     )
@@ -55,7 +56,7 @@ def own(model: ModelChoice, observations: Observations) -> pm.Model:
         raise ValueError(
             f"The model has no {', '.join(lacking)}. Build it with `pymc_lowrank.models.Cells`."
         )
-    data, seen = find_constants(built), find_observations(built)["x"]
+    data, seen = constants(built), find_observations(built)["x"]
     values = data["levels"][seen.astype(np.intp)] if "levels" in data else seen
     if not (
         np.array_equal(data["row_index"], observations.rows)

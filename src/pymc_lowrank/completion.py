@@ -49,7 +49,7 @@ def complete(
         features.
     max_rank : int, optional
         The number of components. By default 32, doubled while the data fills them, up to 128. A
-        small table tries 12 first. PMF, which always fills them, stays at 32.
+        small table starts at 8. PMF, which always fills them, stays at 32.
     draws : int, optional
         Draws to keep from each chain. By default 100 to 400, fewer for larger matrices.
     tune : int, optional

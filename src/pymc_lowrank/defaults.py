@@ -12,15 +12,15 @@ from pymc_lowrank.observations import Observations
 # With max_rank=None, the truncations tried in turn while the data fills them.
 TRUNCATIONS = (32, 64, 128)
 # A small table tries fewer first: spare components are what mixes slowly there. It must leave a
-# third of them unused, as room for components too weak to count towards the rank.
-SMALL_CELLS, SMALL_TRUNCATION, SMALL_MOST_RANK = 30_000, 12, 8
+# quarter of them unused, as room for components too weak to count towards the rank.
+SMALL_CELLS, SMALL_TRUNCATIONS = 30_000, (8, 16)
 
 # Sampling is planned to take at most this long, as `sweep_seconds` predicts it.
 BUDGET_SECONDS = 42.0
 _DRAWS_BYTES = 500e6
 _DRAWS, _TUNE = (100, 400), (100, 300)
 _FIRST_SWEEPS, _MOST_SWEEPS = 3, 15
-_AIM_ESS = 300
+_AIM_ESS = 200
 # Shorter sweeps are mostly Python, and threads would only queue for the interpreter.
 THREADS_PAY_ABOVE = 6e-3
 
@@ -30,14 +30,14 @@ def truncations(observations: Observations, model: str | None, max_rank: int | N
     if max_rank or model in (None, "pmf"):
         wanted = [max_rank or TRUNCATIONS[0]]
     else:
-        wanted = [*TRUNCATIONS, *[SMALL_TRUNCATION] * (len(observations) < SMALL_CELLS)]
+        wanted = [*TRUNCATIONS, *(SMALL_TRUNCATIONS if len(observations) < SMALL_CELLS else ())]
     return sorted({min(rank, *observations.shape) for rank in wanted})
 
 
 def needs_more(rank: Rank) -> bool:
     """Tell whether to go on to the next of the `truncations`."""
-    is_small = rank.truncation == SMALL_TRUNCATION
-    return rank.fills_truncation or (is_small and rank.estimate > SMALL_MOST_RANK)
+    is_small = rank.truncation in SMALL_TRUNCATIONS
+    return rank.fills_truncation or (is_small and rank.estimate > 0.75 * rank.truncation)
 
 
 def sweep_seconds(observations: Observations, rank: int, options: dict[str, Any]) -> float:
@@ -80,7 +80,7 @@ class Plan:
     def lengthen(self, ess: float) -> bool:
         """Plan to replace draws whose effective number is `ess` by ones further apart, if able."""
         shortfall = _AIM_ESS / ess if ess > 0 else 0
-        wanted = _odd(min(max(3, shortfall) * self.sweeps + 1, _MOST_SWEEPS))
+        wanted = _odd(min(max(2, shortfall) * self.sweeps + 1, _MOST_SWEEPS))
         affordable = _odd(min(self.spare / self.keep, _MOST_SWEEPS))
         # A pass that leaves too little for a longer one after it may as well take everything.
         sweeps = affordable if affordable < 3 * wanted and affordable < _MOST_SWEEPS else wanted

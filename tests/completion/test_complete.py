@@ -107,7 +107,7 @@ class TestGrowth:
         assert self.fit(5, **options).posterior.truncation == 2
 
 
-@pytest.mark.parametrize(("rank", "truncation"), [(6, 12), (10, 32)])
+@pytest.mark.parametrize(("rank", "truncation"), [(5, 8), (7, 16)])
 def test_a_small_table_keeps_few_components_only_with_room_to_spare(rank, truncation):
     data = plr.synthetic.low_rank(60, 50, rank, noise=0.1, missing=0.1, random_seed=2)
     assert quick(data.matrix, max_rank=None, tune=60).posterior.truncation == truncation

@@ -92,7 +92,7 @@ class Chains(list[Chain]):
     """
 
     def __init__(self, model: pm.Model, count: int, cores: int, **step_options: Any) -> None:
-        self._at_once = min(count, cores)
+        self._at_once, self._is_warm = min(count, cores), False
         gibbs = LowRankGibbs(model=model, threads=-(-cores // self._at_once), **step_options)
         start = start_point(model)
         _, others = assign_step_methods(model, gibbs)
@@ -109,7 +109,9 @@ class Chains(list[Chain]):
 
     def each(self, work: Callable[[int, Chain], object]) -> None:
         """Call ``work(number, chain)`` for every chain, several at a time."""
-        run_chunks(lambda i: work(i, self[i]), len(self), self._at_once)
+        # The first sweep builds arrays that all chains then share, so it is made in turn.
+        run_chunks(lambda i: work(i, self[i]), len(self), self._at_once if self._is_warm else 1)
+        self._is_warm = True
 
     def stop_tuning(self) -> None:
         """Freeze whatever the steps have been adapting."""

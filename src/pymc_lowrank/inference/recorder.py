@@ -7,9 +7,18 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import find_constants, find_observations
+from pymc.backends.arviz import find_observations
+from pytensor.graph.traversal import ancestors
 
 from pymc_lowrank.inference.graph import Formula, start_point
+
+
+def constants(model: pm.Model) -> dict[str, np.ndarray]:
+    """Read a model's data as PyMC's `find_constants` does, but as read-only views, not copies."""
+    observed = set(ancestors(model.rvs_to_values[rv] for rv in model.observed_RVs))
+    data = [variable for variable in model.data_vars if variable not in observed]
+    values = Formula(data)({})
+    return {v.name: np.broadcast_to(x, x.shape) for v, x in zip(data, values, strict=True)}
 
 
 class Recorder:
@@ -35,7 +44,7 @@ class Recorder:
                 self.template[name] = variable.astype(np.float32)
         self.data_groups = {
             "observed_data": self._label(find_observations(model)),
-            "constant_data": self._label(find_constants(model)),
+            "constant_data": self._label(constants(model)),
         }
 
     def _is_large(self, name: str) -> bool:
