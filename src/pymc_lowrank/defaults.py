@@ -19,10 +19,12 @@ SMALL_CELLS, SMALL_TRUNCATIONS = 30_000, (8, 16)
 BUDGET_SECONDS = 42.0
 _DRAWS_BYTES = 500e6
 _DRAWS, _TUNE = (100, 400), (100, 300)
+_SMALL_TUNE = 200
 _FIRST_SWEEPS, _MOST_SWEEPS = 3, 15
 _AIM_ESS = 200
-# Shorter sweeps are mostly Python, and threads would only queue for the interpreter.
-THREADS_PAY_ABOVE = 6e-3
+# Shorter sweeps are mostly Python, so threads would only queue for the interpreter. Problems this
+# small also settle sooner, and get less tuning.
+SMALL_SWEEP_SECONDS = 6e-3
 
 
 def truncations(observations: Observations, model: str | None, max_rank: int | None) -> list[int]:
@@ -99,7 +101,8 @@ def plan(
     The defaults do not depend on `draws`, so that a short run is the start of a longer one.
     """
     budget = BUDGET_SECONDS / seconds
-    usual_tune = _clip(budget / 4, *_TUNE)
+    is_small = seconds < SMALL_SWEEP_SECONDS
+    usual_tune = _SMALL_TUNE if is_small else _clip(budget / 4, *_TUNE)
     left = budget - usual_tune
     most_draws = _clip(_DRAWS_BYTES / (2 * draw_bytes), *_DRAWS)
     # With room for a much longer pass to follow, try a short one. Otherwise spend it all at once.

@@ -45,7 +45,7 @@ def test_a_run_far_too_short_warns_the_caller_with_the_verdict():
 
 @pytest.mark.parametrize("model", ["adaptive", "bpmf"])
 def test_the_draws_depend_on_the_seed_and_not_on_the_cores(model, monkeypatch):
-    monkeypatch.setattr(defaults, "THREADS_PAY_ABOVE", 0)
+    monkeypatch.setattr(defaults, "SMALL_SWEEP_SECONDS", 0)
     one = quick(model=model, cores=1)
     for cores in 2, 5:
         assert_same_draws(quick(model=model, cores=cores), one)

@@ -39,7 +39,7 @@ def test_the_extra_variable_is_sampled_and_its_term_for_each_cell_is_not_kept(fi
 
 
 def test_on_threads_and_through_a_file_it_makes_the_same_draws(fit, tmp_path, monkeypatch):
-    monkeypatch.setattr(defaults, "THREADS_PAY_ABOVE", 0)
+    monkeypatch.setattr(defaults, "SMALL_SWEEP_SECONDS", 0)
     plr.complete(DATA, fit.model, draws=30, cores=2, **USUAL).save(tmp_path / "fit.nc")
     loaded = plr.load(tmp_path / "fit.nc")
     with pytest.raises(ValueError, match="model="):
