@@ -24,7 +24,7 @@ RUNS = {
 
 
 def without_shortcuts(train):
-    """Run the paper's sampler from a random point, with no burn-in and none of our tuning aids."""
+    """Run the paper's sampler from a random point, which turns off our aids to tuning."""
     rng, (m, n) = np.random.default_rng(1), train.shape
     with plr.models.adaptive_spectral(train, 30, offsets=False, standardize=False):
         start = {
@@ -36,7 +36,7 @@ def without_shortcuts(train):
             1, tune=100, chains=1, step=step, initvals=start, discard_tuned_samples=False,
             random_seed=1, quiet=True, progressbar=False, compute_convergence_checks=False,
         )  # fmt: skip
-    idata["posterior"] = idata["warmup_posterior"].copy()
+    idata["posterior"] = idata["warmup_posterior"].isel(draw=slice(PAPER["tune"], None))
     return plr.Fit(idata)
 
 

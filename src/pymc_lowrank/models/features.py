@@ -173,7 +173,8 @@ def _leading_directions(matrix: sparse.csr_array) -> np.ndarray:
     """Approximate the top right singular vectors by subspace iteration, from a fixed start."""
     width = min(MASK_RANK + 16, *matrix.shape)
     basis = np.random.default_rng(0).standard_normal((matrix.shape[1], width), np.float32)
-    for _ in range(6):
+    # In a large mask the leading directions stand out more, and each pass costs more.
+    for _ in range(6 if matrix.nnz < 3_000_000 else 2):
         basis = np.linalg.qr(matrix.T @ (matrix @ basis))[0]
     image = (matrix @ basis).astype(np.float64)
     strengths, turns = np.linalg.eigh(image.T @ image)

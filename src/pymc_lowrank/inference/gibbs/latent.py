@@ -59,7 +59,7 @@ class Latent:
     def by_side(self, *values: np.ndarray | None) -> list[list[Any]]:
         """Put per-cell arrays in each side's order."""
         return [
-            [None if array is None else array.take(index.order) for array in values]
+            [None if array is None else array[index.order] for array in values]
             for index in self.indexes
         ]
 

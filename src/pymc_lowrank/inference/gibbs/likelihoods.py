@@ -30,8 +30,8 @@ class Likelihood:
 
     def observe(self, x: np.ndarray) -> None:
         """Take the data, and put it on the working scale."""
-        self.values = x - self._loc.take(self.latent.cols)
-        self.values /= self._scale.take(self.latent.cols)
+        self.values = x - self._loc[self.latent.cols]
+        self.values /= self._scale[self.latent.cols]
         if not np.isfinite(self.values).all():
             raise ValueError("The observed x holds a value that is not finite.")
         self.unit = float(np.linalg.norm(self.values)) / len(x) ** 0.5 or 1.0

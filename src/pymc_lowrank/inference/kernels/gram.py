@@ -12,13 +12,23 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pymc_lowrank.inference.kernels.simd import Emitter, aligned_zeros, load, splat, store, width
+from pymc_lowrank.inference.kernels.simd import (
+    Emitter,
+    aligned_zeros,
+    load,
+    prefetch,
+    splat,
+    store,
+    width,
+)
 
 # (rows, vectors) of each tile. Eight to twelve accumulators keep both FMA units busy and fit in
 # sixteen registers. Tiles of two rows take those rows from the border: the ones and the targets.
 TILES = ((4, 3), (4, 2), (8, 1), (2, 4), (2, 3), (2, 2), (2, 1))
 # Cells summed at a time, so that their partners stay in the first-level cache between tiles.
 RUN = 128
+# Factor arrays with more entries than this outgrow the second-level cache.
+_CACHED = 1 << 19
 
 
 def gram_height(rank: int) -> int:
@@ -141,6 +151,10 @@ def row_gram(
             partner = indices[cell]
             border[e] = roots[partner]
             border[np.uint64(RUN) + e] = targets[cell] - shifts[partner]
+        if factors.size > _CACHED:  # ask now for the partners of the next run
+            for cell in range(first + count, min(first + 2 * count, indices.size)):
+                for k in range(0, stride, 16):
+                    prefetch(factors, indices[np.uint64(cell)] * stride + k)
         if weighted:
             for c in range(count):
                 root = splat(scaled, cell_roots[first + c])

@@ -134,6 +134,22 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start bringing the cache line at ``array[offset]`` in from memory."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        emit, word = Emitter(context, builder, array.dtype), cgutils.int32_t
+        address = builder.bitcast(
+            emit.at(emit.data(array, arguments[0]), arguments[1]), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(2), word(1)])  # read, to level 2, data
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def splat(_: Any, like: Any, scalar: Any) -> Any:
     """Fill a vector of the array `like`'s element type."""
 
