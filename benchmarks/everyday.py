@@ -96,7 +96,8 @@ def kept_fit(args, name, options):
     path = args.fits and args.fits / f"{name}-{args.model}-{args.likelihood}.nc"
     if path and path.exists():
         return plr.load(path)
-    fit = complete(datasets.split(args.data, name)[0], **options)
+    # The default number of draws, which is what the timings depend on, made close together.
+    fit = complete(datasets.split(args.data, name)[0], tune=60, sweeps=1, **options)
     if path:
         fit.save(path)
     return fit

@@ -10,10 +10,9 @@ import pymc_lowrank as plr
 
 
 def complete(table, seed, **options):
-    # One pass of the default length, so that the misspecified fits do not run on and on.
-    return plr.complete(
-        table, max_rank=32, draws=400, random_seed=seed, progressbar=False, **options
-    )
+    # A fixed length and truncation, so that the misspecified fits do not run on and on.
+    options = {"max_rank": 12, "tune": 300, "draws": 300, "sweeps": 1} | options
+    return plr.complete(table, random_seed=seed, progressbar=False, **options)
 
 
 def error(made, fit):

@@ -92,6 +92,18 @@ def test_a_censored_value_only_bounds_the_new_row(likelihood):
     check_against_importance_sampling(idata, censor=True)
 
 
+def test_doubt_about_the_columns_is_not_taken_for_a_new_row_s_noise():
+    idata, _ = fake_trace(shape=(12, 400), draws=100, spread=0.0)
+    draws, rng = idata["posterior"].to_dataset(), np.random.default_rng(0)
+    doubt = float(draws.sigma.mean()) * rng.normal(size=draws.col_offset.shape)
+    idata["posterior"] = draws.assign(col_offset=draws.col_offset + doubt)
+    idata["posterior"]["row_noise"] = xr.ones_like(draws.row_noise)
+    fit = Fit(idata)
+    # One draw stands for the truth. Its rows have precision 1; their residuals suggest 1 / 3.
+    new = fit.posterior.at(*every_cell(fit.posterior), slice(5, 6)).sample(rng).reshape(12, 400)
+    assert 0.8 < fit.fold_in(new).posterior.values("row_noise").mean() < 1.25
+
+
 @pytest.fixture
 def fit():
     idata, data = fake_trace(draws=200)

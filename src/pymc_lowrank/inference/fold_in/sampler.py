@@ -8,7 +8,7 @@ import xarray as xr
 
 from pymc_lowrank import _memory
 from pymc_lowrank.inference.extra import Extra
-from pymc_lowrank.inference.fold_in import moves
+from pymc_lowrank.inference.fold_in import moves, noise
 from pymc_lowrank.inference.fold_in.prior import RowPrior
 from pymc_lowrank.inference.fold_in.regression import Regressions
 from pymc_lowrank.inference.posterior import Posterior
@@ -21,7 +21,7 @@ from pymc_lowrank.scaling import column_scaling
 _BLOCK = 1 << 22
 # Normal noise is conjugate, and one sweep is enough. The other likelihoods need a short chain.
 _SWEEPS = 40
-_PILOTS, _PILOT_SWEEPS = 48, 4
+_PILOTS = 48
 
 
 def fold_in(
@@ -75,32 +75,36 @@ def fold_in(
     is_conjugate = "normal" in posterior.traits and ((lower < values) & (values < upper)).all()
     means = means and is_conjugate
 
-    def update(draws: slice, sweeps: int) -> np.ndarray:
-        """Run a chain under each of these draws. It leaves its noise levels in `precisions`."""
+    def regress(draws: slice) -> tuple[Regressions, Any]:
         problem = Regressions(prior, drawn[draws], rows, partners, shifts[draws], draws)
-        likelihood = posterior.family(draws)(problem.latent().T, np.ones(1), new.cols[order])
+        return problem, posterior.family(draws)(problem.latent().T, np.ones(1), new.cols[order])
+
+    def update(draws: slice) -> np.ndarray:
+        """Run a chain under each of these draws. It leaves its noise levels in `precisions`."""
+        problem, likelihood = regress(draws)
         shape = prior.noise_shape(draws) if prior.has_noise else None
         if means:
             return moves.conditional_mean(problem, _working(likelihood, values), shape)
+        problem.precision *= discount
         move = _choose_move(problem, likelihood, values, lower, upper, rng)
-        for _ in range(sweeps):
+        for _ in range(sweeps or (1 if is_conjugate else _SWEEPS)):
             white, squares = move(precisions[draws])
             if shape is not None:
-                precisions[draws] = rng.gamma(shape + problem.counts / 2, 1 / (shape + squares / 2))
+                precisions[draws] = noise.draw_precisions(problem, shape, squares, rng)
         return white
 
-    if prior.has_noise:
-        precisions = rng.gamma(prior.noise_shape(), 1 / prior.noise_shape(), precisions.shape)
-    if prior.has_noise and is_conjugate and len(rows) and not means:
+    discount = np.ones(len(rows))
+    if prior.has_noise and "normal" in posterior.traits and len(rows) and not means:
         # A row's noise level is much the same under all draws, so a few can burn it in for all.
-        pilots = slice(None, None, -(-samples // min(_PILOTS, step)))
-        update(pilots, _PILOT_SWEEPS)
-        precisions = np.resize(precisions[pilots], precisions.shape)
+        pilots = slice(None, None, -(-samples // min(_PILOTS, 4 * step)))
+        problem, likelihood = regress(pilots)
+        y = _working(likelihood, np.clip(values, lower, upper))
+        burnt_in, discount = noise.pilot(problem, y, prior.noise_shape(pilots), rng)
+        precisions = np.resize(burnt_in, precisions.shape)
+    elif prior.has_noise:
+        precisions = rng.gamma(prior.noise_shape(), 1 / prior.noise_shape(), precisions.shape)
     for draws in (slice(start, start + step) for start in range(0, samples, step)):
-        if len(rows):
-            white = update(draws, sweeps or (1 if is_conjugate else _SWEEPS))
-        else:
-            white = _antithetic(rng, drawn[draws].shape) * (not means)
+        white = update(draws) if len(rows) else _antithetic(rng, drawn[draws].shape) * (not means)
         drawn[draws] += prior.colour(white, draws)
 
     variables = prior.variables(drawn, precisions)

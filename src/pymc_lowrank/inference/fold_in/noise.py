@@ -1,0 +1,33 @@
+"""The noise level of a new row, in models where each row has its own."""
+
+import numpy as np
+
+from pymc_lowrank.inference.fold_in.regression import Regressions
+
+_BURN_IN = 3
+
+
+def draw_precisions(
+    problem: Regressions, shape: np.ndarray, squares: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw each row's precision under a Gamma(shape, shape) prior."""
+    return rng.gamma(shape + problem.counts / 2, 1 / (shape + squares / 2))
+
+
+def pilot(
+    problem: Regressions, y: np.ndarray, shape: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Burn the precisions in under a few draws. Return them, and a discount for each cell's weight.
+
+    The partners' draws never saw the new cells, so a residual holds their error twice over: the
+    truth's distance from their mean, and the draw's. Taken for noise, that would make intervals too
+    wide. The discount is the share of a residual's variance that is noise.
+    """
+    precisions = np.ones(problem.shape)
+    fitted = problem.latent(problem.solve(y, problem.precision, precisions)[0])
+    doubt = 2 * fitted.var(axis=0) * problem.precision.mean(axis=0)
+    for _ in range(_BURN_IN):
+        discount = 1 / (1 + doubt * precisions.mean(axis=0)[problem.rows])
+        squares = problem.solve(y, problem.precision * discount, precisions, rng)[1]
+        precisions = draw_precisions(problem, shape, squares, rng)
+    return precisions, discount
