@@ -131,6 +131,16 @@ def test_sigma_is_unmoved_by_a_trade_with_the_rows_noise_levels():
     np.testing.assert_allclose(diagnostics.invariants(idata)["posterior"]["sigma"], before)
 
 
+def test_stretching_an_ordinal_models_latent_scale_changes_no_invariant():
+    idata, _ = fake_trace("ordinal")
+    before = diagnostics.invariants(idata)["posterior"]
+    for name in "d", "row_offset", "col_offset", "cutpoints":
+        idata["posterior"][name].values[1] *= 2
+    idata["posterior"]["col_noise"].values[1] /= 4
+    for name, values in diagnostics.invariants(idata)["posterior"].items():
+        np.testing.assert_allclose(values, before[name], rtol=1e-6)
+
+
 def test_hand_written_terms_are_checked_on_request():
     idata, *_ = planted(traits=("normal", "extra_terms"))
     name = "<b>slope"

@@ -52,7 +52,10 @@ def _noise(posterior: Posterior) -> dict[str, xr.DataArray]:
 
 def _singular_values(posterior: Posterior, components: int) -> xr.DataArray:
     values = spectra(posterior)[:, :components] * latent_unit(posterior)
-    if "link" in posterior:
+    if posterior.is_discrete:
+        # Classes see z only against the noise, whose level rows and columns may move together.
+        values /= typical_noise(posterior)[:, None]
+    elif "link" in posterior:
         # A learned link undoes any stretching of z.
         z = posterior.at_observed(some_cells(posterior, 1000), extra=0).z
         values /= z.std(axis=0).clip(np.finfo(float).tiny)[:, None]
