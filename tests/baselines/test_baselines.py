@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 
 from pymc_lowrank._warnings import ConvergenceWarning
 from pymc_lowrank.baselines import HASI, M3F, MMC, RelaxedMAP, SoftImpute
+from pymc_lowrank.baselines.search import Search, Solution
 from pymc_lowrank.synthetic import low_rank, power_law
 
 DATA = low_rank(70, 50, 3, noise=0.5, random_seed=0)
@@ -120,3 +122,15 @@ def test_predicting_before_fitting_says_so():
 def test_a_bad_option_is_named(method, options, message):
     with pytest.raises(ValueError, match=message):
         method(**options)
+
+
+def test_the_search_leaves_a_tiny_penalty_that_only_suited_small_ranks():
+    # Errors by hand: rank 1 likes no penalty, and higher ranks need one beyond a flat stretch.
+    def solve(settings, start):
+        rank, penalty = settings.values()
+        error = 1 + penalty / 10 if rank == 1 else 2 if penalty < 1e-2 else 0.5 + (rank != 3) / 10
+        return Solution(SimpleNamespace(rmse=lambda _: error), settings, [], True)
+
+    search = Search(solve, None, top_penalty=1.0)
+    search.grow({"rank": None, "penalty": 0.5}, "rank", 10)
+    assert search.best.settings["rank"] == 3

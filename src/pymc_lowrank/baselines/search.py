@@ -17,6 +17,7 @@ PATIENCE = 3
 PENALTY_RATIO = 0.7
 # Penalties stay between these multiples of the one that leaves nothing.
 PENALTY_RANGE = 1e-6, 4.0
+TINY_PENALTY = 1 / 30
 # A smaller relative gain in held-out error is not worth another step.
 LEAST_GAIN = 2e-4
 
@@ -92,13 +93,15 @@ class Search:
         start, failures = None, 0
         for rank in sorted({min(rank, limit) for rank in RANKS}):
             leader = self._best
-            start = self.walk(settings | {name: rank}, start)
-            settings = start.settings
+            here = self.walk(settings | {name: rank}, start)
+            if self._best is leader:
+                here = self._leap(here)
+            start, settings = here.solution, here.solution.settings
             failures = failures + 1 if self._best is leader else 0
             if failures == PATIENCE:
                 break
 
-    def walk(self, settings: Settings, start: Solution | None = None) -> Solution:
+    def walk(self, settings: Settings, start: Solution | None = None) -> _Trial:
         """Try these settings, then move the penalty down or up for as long as that helps."""
         first = here = self._try(settings, start)
         if self._top_penalty is not None:
@@ -113,7 +116,15 @@ class Search:
                     break
         if self._best is None or here.beats(self._best):
             self._best = here
-        return here.solution
+        return here
+
+    def _leap(self, here: _Trial) -> _Trial:
+        """Try a far larger penalty. The error is too flat at a tiny one to lead back up."""
+        settings, top = here.solution.settings, self._top_penalty
+        if top is None or settings["penalty"] > TINY_PENALTY * top:
+            return here
+        trial = self._try(settings | {"penalty": (settings["penalty"] * top) ** 0.5}, self.best)
+        return self.walk(trial.solution.settings, trial.solution) if trial.beats(here) else here
 
     def _try(self, settings: Settings, start: Solution | None) -> _Trial:
         solution = self._solve(settings, start)
