@@ -41,7 +41,8 @@ def gibbs(model, scheme, draws, recorder):
         name: (("chain", "draw", *template.dims), [[draw[name] for draw in values]])
         for name, template in recorder.template.items()
     }
-    report(scheme, xr.Dataset(variables, recorder.template.coords), seconds, recorder)
+    coords = {"chain": [0], "draw": range(draws), **recorder.template.coords}
+    report(scheme, xr.Dataset(variables, coords), seconds, recorder)
     return points[-1]
 
 

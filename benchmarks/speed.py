@@ -1,9 +1,10 @@
 """Whole sweeps through `pm.sample`, side by side with SMURFF and myFM at equal threads.
 
-A sweep's time is the median gap between draws of one sweep each, so it includes PyMC's recording.
+Each draw is one sweep, and its time includes PyMC's recording of it.
 """
 
 import time
+from functools import partial
 from itertools import count
 
 import datasets
@@ -42,13 +43,20 @@ def sample(model, draws, tune=0, threads=1, between=None):
 
 
 def sweep_seconds(model, sweeps):
-    """Time sweeps on each number of threads in turn, twice over, after three to warm up."""
+    """Time sweeps on each number of threads in turn, after three to warm up."""
 
     def switch(step, done):
         step.threads = THREADS[(done - 3) // sweeps % 2]
 
-    seconds = sample(model, 3 + 4 * sweeps, between=switch)[1][3:]
-    return np.median(seconds.reshape(2, 2, sweeps), axis=(0, 2))
+    seconds = sample(model, 3 + 2 * sweeps, between=switch)[1][3:]
+    # The mean, since some updates take their turn in only some sweeps.
+    return seconds.reshape(2, sweeps).mean(axis=1)
+
+
+def in_rounds(timings, rounds):
+    """Take each timing's median over rounds of all of them, so that they share any slow spell."""
+    found = [[timing() for timing in timings.values()] for _ in range(rounds)]
+    return dict(zip(timings, np.median(found, axis=0), strict=True))
 
 
 def show(seconds, peer=None):
@@ -56,21 +64,21 @@ def show(seconds, peer=None):
     return " / ".join(f"{1000 * value:.1f}" for value in seconds) + " ms" + ratios
 
 
+def smurff_seconds(train, rank, sweeps):
+    return [peers.smurff_sweep_seconds(train, rank, threads=t, sweeps=sweeps) for t in THREADS]
+
+
 def sweeps(args):
     for name in args.sets:
         train = datasets.split(args.data, name)[0]
         for rank in args.ranks:
-            repeats = max(1, min(int(2e8 / (len(train) * rank)), 15))
-            smurff = np.array(
-                [
-                    peers.smurff_sweep_seconds(train, rank, threads=t, sweeps=repeats)
-                    for t in THREADS
-                ]
-            )
-            ours = {
-                model: sweep_seconds(plr.models.BUILDERS[model](train, rank), 2 * repeats + 1)
-                for model in ("bpmf", "adaptive")
-            }
+            repeats = max(1, min(int(5e7 / (len(train) * rank)), 10))
+            timings = {"SMURFF": partial(smurff_seconds, train, rank, repeats)}
+            for model in ("bpmf", "adaptive"):
+                built = plr.models.BUILDERS[model](train, rank)
+                timings[model] = partial(sweep_seconds, built, 3 * repeats + 2)
+            ours = in_rounds(timings, 5 if rank <= 32 else 3 if rank <= 64 else 1)
+            smurff = ours.pop("SMURFF")
             lines = (f"{model} {show(seconds, smurff)}" for model, seconds in ours.items())
             print(f"{name}, rank {rank}: SMURFF {show(smurff)}", *lines, sep="; ", flush=True)
 
@@ -104,16 +112,18 @@ def to_target(args):
 
 def own_prior(args):
     train = datasets.split(args.data, "ml-1m")[0]
-    built_in = sweep_seconds(plr.models.adaptive_spectral(train, 32), 12)
-    print(f"built-in spectrum: {show(built_in)}")
     spectra = {
-        "a user's Weibull": lambda name, dims, scale: pm.Weibull(name, 0.8, scale, dims=dims),
-        "horseshoe": plr.models.priors.horseshoe,
-        "multiplicative gamma": plr.models.priors.multiplicative_gamma,
+        "built-in": {},
+        "a user's Weibull": {
+            "d": lambda name, dims, scale: pm.Weibull(name, 0.8, scale, dims=dims)
+        },
+        "horseshoe": {"d": plr.models.priors.horseshoe},
+        "multiplicative gamma": {"d": plr.models.priors.multiplicative_gamma},
     }
-    for name, prior in spectra.items():
-        seconds = sweep_seconds(plr.models.adaptive_spectral(train, 32, priors={"d": prior}), 12)
-        print(f"{name}: {show(seconds)}, or {(seconds / built_in).round(2)} of that", flush=True)
+    built = {name: plr.models.adaptive_spectral(train, 32, priors=p) for name, p in spectra.items()}
+    found = in_rounds({name: partial(sweep_seconds, m, 10) for name, m in built.items()}, 3)
+    for name, seconds in found.items():
+        print(f"{name}: {show(seconds)}, or {(seconds / found['built-in']).round(2)} of built-in")
 
 
 def ordinal(args):

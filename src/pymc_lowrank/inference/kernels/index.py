@@ -7,7 +7,7 @@ from pymc_lowrank._threads import run_spans
 from pymc_lowrank.inference.kernels.simd import load, padded, splat, total, width
 
 # One row's solve costs about as much as summing this many cells.
-_ROW_COST = 40
+_ROW_COST = 80
 
 
 @njit(cache=True, nogil=True)
@@ -36,8 +36,8 @@ class RowIndex:
     counts : numpy.ndarray
         The number of cells in each row.
     bounds : numpy.ndarray
-        Row ranges of equal work. They depend on the data alone, so results never depend on the
-        number of threads that share them.
+        Row ranges of less and less work, so that threads finish together. They depend on the data
+        alone, so results never depend on the number of threads.
     """
 
     def __init__(self, rows: np.ndarray, cols: np.ndarray, n_rows: int) -> None:
@@ -48,7 +48,8 @@ class RowIndex:
         self.indices = np.asarray(cols, np.int32)[self.order]
         work = self.indptr + _ROW_COST * np.arange(n_rows + 1)
         chunks = max(1, 2 * int(np.sqrt(work[-1] / 28_000)))
-        self.bounds = np.unique(np.searchsorted(work, np.linspace(0, work[-1], chunks + 1)))
+        ends = np.round(work[-1] * (1 - np.linspace(1, 0, chunks + 1) ** 1.7))
+        self.bounds = np.unique(np.searchsorted(work, ends))
 
 
 def _positions(positions: np.ndarray) -> np.ndarray:
