@@ -1,7 +1,8 @@
 """Effective draws per second: the blocked scheme, the element-wise one and NUTS, on one model.
 
 Each runs one chain of the adaptive model on one thread. Tuning and compiling are not counted, and
-NUTS starts from the blocked chain's last draw, which spares it most of its warm-up.
+NUTS starts from the blocked chain's last draw, which spares it most of its warm-up. Its trajectories
+are capped at 127 steps.
 """
 
 import time
@@ -50,7 +51,7 @@ def nuts(model, point, tune, draws, recorder):
     compiled = nutpie.compile_pymc_model(model, initial_points=point, jitter_rvs=set())
     start = time.process_time()
     idata = nutpie.sample(
-        compiled, tune=tune, draws=draws, chains=1, seed=1, progress_bar=False, save_warmup=True
+        compiled, tune=tune, draws=draws, chains=1, seed=1, progress_bar=False, maxdepth=7
     )
     tuning, drawing = (
         idata[g].n_steps.sum().item() for g in ("warmup_sample_stats", "sample_stats")
@@ -64,7 +65,7 @@ if __name__ == "__main__":
     parser = datasets.parser(__doc__)
     parser.add_argument("--rank", type=int, default=32)
     parser.add_argument("--draws", type=int, default=1000)
-    parser.add_argument("--nuts", type=int, nargs=2, default=(100, 60), metavar=("TUNE", "DRAWS"))
+    parser.add_argument("--nuts", type=int, nargs=2, default=(40, 40), metavar=("TUNE", "DRAWS"))
     args = parser.parse_args()
     adaptive = plr.models.adaptive_spectral(datasets.split(args.data, "ml-100k")[0], args.rank)
     recording = Recorder(adaptive)

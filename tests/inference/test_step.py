@@ -12,7 +12,10 @@ from small_models import by_hand, small_model
 from pymc_lowrank import models, synthetic
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.inference.gibbs import mcem
+from pymc_lowrank.inference.gibbs.conditional import Conditional
+from pymc_lowrank.inference.gibbs.symbols import Symbols
 from pymc_lowrank.inference.graph import Formula, start_point
+from pymc_lowrank.models.structure import Structure
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False}
 DATA = synthetic.low_rank(40, 30, 2, noise=0.3, random_seed=0)
@@ -176,3 +179,16 @@ def test_the_m_step_agrees_with_a_numerical_optimiser(shape, log_rate, seed):
 
 def test_the_m_step_bounds_the_shape_when_all_components_look_alike():
     assert mcem.fit_gamma(2.0, np.log(2.0)) == (mcem.LARGEST_SHAPE, mcem.LARGEST_SHAPE / 2)
+
+
+@pytest.mark.parametrize(
+    "prior, name, expected",
+    [
+        ("horseshoe", "d", True),
+        ("horseshoe", "d_local", True),
+        ("multiplicative_gamma", "d_ratio", False),
+    ],
+)
+def test_only_independent_entries_are_sliced_all_at_once(prior, name, expected):
+    model = models.adaptive_spectral(DATA.train, 3, priors={"d": getattr(models.priors, prior)})
+    assert Conditional(Symbols(Structure(model)), model[name]).is_separable == expected

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from numba import njit
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Apply
 from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorVariable
@@ -20,6 +21,8 @@ from pymc_lowrank.inference.graph import Formula
 # Evaluating a small graph costs about the same for one candidate as for this many.
 _BATCH = 32
 _ROUNDS = 6
+# Entries that depend on each other move one by one, and at most this many at a time.
+_MOST_ENTRIES = 8
 _CANDIDATES = ".candidates"
 
 
@@ -92,7 +95,7 @@ class Conditional:
         elif self.is_separable:
             current[only] = _slice(lambda ys: self._evaluate(state, ys), current, rng)[only]
         else:
-            for k in np.arange(current.size)[only]:
+            for k in rng.permutation(np.arange(current.size)[only])[:_MOST_ENTRIES]:
 
                 def along(ys: np.ndarray, k: int = k) -> np.ndarray:
                     candidates = np.repeat(current[None], len(ys), axis=0)
@@ -159,12 +162,16 @@ def _simplified(terms: list[TensorVariable], restate: Callable[..., Any]) -> lis
         inputs = [new.get(part, part) for part in node.inputs]
         if isinstance(node.op, CheckParameterValue):
             outputs = [restate(inputs[0], pt.all(inputs[1:]))]
-        elif isinstance(node.op, ViewOp) or (isinstance(node.op, Alloc) and len(inputs) == 1):
+        elif isinstance(node.op, ViewOp) or (isinstance(node.op, Alloc) and _keeps_shape(node)):
             outputs = inputs[:1]
         else:
             outputs = node.clone_with_new_inputs(inputs, strict=False).outputs
         new |= zip(node.outputs, outputs, strict=True)
     return [new.get(term, term) for term in terms]
+
+
+def _keeps_shape(node: Apply) -> bool:
+    return node.inputs[0].type.broadcastable == node.outputs[0].type.broadcastable
 
 
 def _is_elementwise(terms: list[TensorVariable], vector: TensorVariable) -> bool:
