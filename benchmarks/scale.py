@@ -1,6 +1,7 @@
 """Time a sweep, and find the peak memory, on synthetic data of growing size and of odd shapes.
 
 Each case runs `complete()` at rank 32, briefly, in a process of its own.
+The peak memory includes making the data, and predicting one observed cell in a hundred.
 """
 
 import argparse
@@ -28,7 +29,7 @@ CASES = {
 }
 
 
-def measure(name, model, chains, sweeps):
+def measure(name, model, chains, draws, scratch):
     m, n, size = CASES[name]
     if size:
         data = plr.synthetic.power_law(m, n, size, rank=10, random_seed=1)
@@ -42,7 +43,7 @@ def measure(name, model, chains, sweeps):
         rounds.append(time.perf_counter() - start)
 
     warnings.simplefilter("ignore", plr.ConvergenceWarning)
-    lengths = {"tune": sweeps - 1, "draws": 1, "sweeps": 1}
+    lengths = {"tune": 2 if len(data) > 2e7 else 7, "draws": draws, "sweeps": 1, "scratch": scratch}
     start = time.perf_counter()
     with mock.patch.object(Chains, "each", timed_round):
         fit = plr.complete(
@@ -50,6 +51,7 @@ def measure(name, model, chains, sweeps):
         )
     rest = time.perf_counter() - start - sum(rounds[1:])
     sweep = np.median(rounds[1:])  # The first also finds a starting point.
+    fit.predict(data.rows[::100], data.cols[::100])
     planned = defaults.sweep_seconds(data, fit.posterior.truncation, fit.options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(
@@ -64,9 +66,10 @@ if __name__ == "__main__":
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--model", default="adaptive")
     parser.add_argument("--chains", type=int, default=2)
-    parser.add_argument("--sweeps", type=int, default=4)
+    parser.add_argument("--draws", type=int, default=1)
+    parser.add_argument("--scratch", help="keep the draws on disk under this folder")
     arguments = parser.parse_args()
-    settings = arguments.model, arguments.chains, arguments.sweeps
+    settings = arguments.model, arguments.chains, arguments.draws, arguments.scratch
     print("| case | shape | cells | sweep, s | ns a cell | predicted, s | the rest, s | peak, GB |")
     print("| --- " * 8 + "|")
     for name in arguments.cases:

@@ -38,7 +38,7 @@ def pack(value: Any) -> xr.Dataset:
     )
 
 
-def unpack(packed: xr.Dataset | xr.DataTree) -> Any:
+def unpack(packed: xr.Dataset) -> Any:
     """Undo `pack`."""
     return json.loads(
         packed["json"].values.tobytes(), object_hook=lambda node: _decode(node, packed)
@@ -135,7 +135,7 @@ def _build_index(kind: str, parts: list) -> pd.Index:
     return pd.Index(values, dtype=dtype, tupleize_cols=False)
 
 
-def _decode(node: dict, packed: xr.Dataset | xr.DataTree) -> Any:
+def _decode(node: dict, packed: xr.Dataset) -> Any:
     ((kind, parts),) = node.items()
     match kind, parts:
         case "scalar", [array]:

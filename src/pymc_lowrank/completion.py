@@ -1,20 +1,18 @@
 """`complete`, the short way from a table to a fit, and `load` and `extend` for later."""
 
 import os
-import warnings
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
-from pymc_lowrank import _model_choice, _plain_data, default_model, defaults, diagnostics, storage
+from pymc_lowrank import _model_choice, _plain_data, default_model, defaults, storage
 from pymc_lowrank._console import Console, log
 from pymc_lowrank._model_choice import ModelChoice
-from pymc_lowrank._warnings import TruncationWarning
 from pymc_lowrank.fit import Fit
 from pymc_lowrank.inference.store import Folder
 from pymc_lowrank.observations import Observations
-from pymc_lowrank.runs import PACKAGE, Resources, Run, check_counts, saved_state
+from pymc_lowrank.runs import Resources, Run, check_counts, saved_state
 
 
 def complete(
@@ -83,7 +81,7 @@ def complete(
     ConvergenceWarning
         If ``fit.summary()`` finds that the chains have not converged.
     TruncationWarning
-        If `max_rank` is left to grow, and the data fills all 128 components.
+        If `max_rank` is left to grow, and the data fills the components that it ends with.
 
     Examples
     --------
@@ -142,17 +140,7 @@ def complete(
             log.info("%d components are too few. Starting again with %d.", run.truncation, larger)
             del run  # frees its memory for the next
             run = tuned_run(larger, None, console)
-        fit = run.finish(run.draw_until_converged())
-
-    is_capped = name and max_rank is None and defaults.TRUNCATIONS[-1] == run.truncation
-    if is_capped and diagnostics.rank(fit).fills_truncation:
-        warnings.warn(
-            f"The data fills all {run.truncation} components, which is as far as max_rank=None "
-            "goes, so its rank may be higher. Pass a larger `max_rank`.",
-            TruncationWarning,
-            skip_file_prefixes=PACKAGE,
-        )
-    return fit
+        return run.finish(run.draw_until_converged())
 
 
 def _integer_seed(random_seed: Any) -> int:

@@ -13,7 +13,7 @@ import xarray as xr
 from pymc_lowrank import _plain_data, defaults, diagnostics, storage
 from pymc_lowrank._console import Console, log
 from pymc_lowrank._threads import available_cores
-from pymc_lowrank._warnings import ConvergenceWarning
+from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning
 from pymc_lowrank.fit import Fit
 from pymc_lowrank.inference.chains import Chain, Chains
 from pymc_lowrank.inference.recorder import Recorder
@@ -22,7 +22,7 @@ from pymc_lowrank.observations import Observations
 
 STATE_GROUP = "sampler_state"
 # Warnings point at the first caller outside this folder.
-PACKAGE = (os.path.dirname(__file__) + os.sep,)
+_PACKAGE = (os.path.dirname(__file__) + os.sep,)
 # A step of PyMC's, such as NUTS, evaluates the likelihood many times over.
 _COST_WITH_OTHER_STEPS = 10
 
@@ -56,7 +56,7 @@ def saved_state(idata: xr.DataTree) -> dict[str, Any]:
     """Read where the run behind a trace stopped."""
     if STATE_GROUP not in idata.children:
         raise ValueError("This trace has no sampler state. Only a fit from `complete` can go on.")
-    return _plain_data.unpack(idata[STATE_GROUP])
+    return _plain_data.unpack(idata[STATE_GROUP].to_dataset())
 
 
 class Run:
@@ -82,7 +82,7 @@ class Run:
         self._chains = Chains(
             model,
             options["chains"],
-            cores if self._sweep_seconds > defaults.THREADS_PAY_ABOVE else 1,
+            cores if self._sweep_seconds > defaults.SMALL_SWEEP_SECONDS else 1,
             scheme=options["scheme"],
             hyperparameters=options["hyperparameters"],
         )
@@ -216,5 +216,13 @@ class Run:
         fit = self.fit()
         summary = summary or fit.summary()
         if not summary.converged:
-            warnings.warn(summary.verdict, ConvergenceWarning, skip_file_prefixes=PACKAGE)
+            warnings.warn(summary.verdict, ConvergenceWarning, skip_file_prefixes=_PACKAGE)
+        was_ours_to_choose = self.options["model"] and self.options["max_rank"] is None
+        if was_ours_to_choose and summary.rank.fills_truncation:
+            warnings.warn(
+                f"The data fills all {self.truncation} components, which is as far as "
+                "max_rank=None went, so its rank may be higher. Pass a larger `max_rank`.",
+                TruncationWarning,
+                skip_file_prefixes=_PACKAGE,
+            )
         return fit

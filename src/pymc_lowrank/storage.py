@@ -69,7 +69,7 @@ def save(
 ) -> None:
     """Write a fit. Until the new file is whole and on disk, any old one stays as it was."""
     target = check_destination(path)
-    groups = {node.path: node.to_dataset(inherit=False) for node in idata.subtree}
+    groups = _groups(idata)
     # netCDF has only numbers and text, so other readers get the labels as text.
     labels = {
         name: {dim: index for dim, index in group.indexes.items() if not _is_native(index)}
@@ -96,6 +96,10 @@ def save(
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return {node.path: node.to_dataset(inherit=False) for node in tree.subtree}
 
 
 def _is_native(index: pd.Index) -> bool:
@@ -168,11 +172,12 @@ def read(path: FilePath) -> Saved:
         cleanup.callback(tree.close)
         _check_format(path, tree.attrs.get(_FORMAT_ATTRIBUTE))
         with _reporting_damage(path):
-            contents = _plain_data.unpack(tree[_OWN_GROUP])
+            stored = _groups(tree)
+            contents = _plain_data.unpack(stored[f"/{_OWN_GROUP}"])
             lazy = "posterior" in tree and not fits_in_memory(tree["posterior"].nbytes)
             groups = {}
             for name, labels in contents["labels"].items():
-                group = tree[name].to_dataset(inherit=False).copy()
+                group = stored[name].copy()
                 group = group.assign_coords({dim: (dim, index) for dim, index in labels.items()})
                 groups[name] = group if lazy and name == "/posterior" else _into_memory(group)
             del groups["/"].attrs[_FORMAT_ATTRIBUTE]

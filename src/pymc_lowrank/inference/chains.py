@@ -5,7 +5,6 @@ from any draw. The steps are the ones that `pm.sample` would use.
 """
 
 import copy
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 import pymc as pm
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from pymc.step_methods.compound import CompoundStep, flatten_steps
+from pymc.step_methods.state import DataClassState
 from pymc.util import RandomGeneratorState, get_state_from_generator, random_generator_from_state
 
 from pymc_lowrank._threads import run_chunks
@@ -121,7 +121,7 @@ class Chains(list[Chain]):
 
 
 def _to_plain(state: Any) -> Any:
-    if dataclasses.is_dataclass(state):
+    if isinstance(state, DataClassState):
         return {name: _to_plain(value) for name, value in vars(state).items()}
     if isinstance(state, list | tuple):
         return (list if isinstance(state, list) else tuple)(map(_to_plain, state))
@@ -130,6 +130,6 @@ def _to_plain(state: Any) -> Any:
 
 def _from_plain(plain: Any, like: Any) -> Any:
     """Undo `_to_plain`. The classes come from a fresh step's state, never from a file."""
-    if dataclasses.is_dataclass(like):
+    if isinstance(like, DataClassState):
         return type(like)(**{key: _from_plain(plain[key], old) for key, old in vars(like).items()})
     return RandomGeneratorState(*plain) if isinstance(like, RandomGeneratorState) else plain
