@@ -52,15 +52,15 @@ def alarms(_):
     """Count the runs that get an alarm, from the summary and from R-hat on the raw factors."""
     import arviz as az
 
-    lines = []
-    for model, seed in product(plr.models.BUILDERS, range(1, 6)):
+    lines, short = [], {"tune": 5, "draws": 20, "sweeps": 1}
+    for model, seed in product(plr.models.BUILDERS, range(1, 4)):
         data = synthetic.low_rank(100, 60, 3, random_seed=seed).matrix
         fit = fit_quietly(data, model, seed, max_rank=8)
         traces = {
             "default run": fit.idata,
             "one chain turned": with_second_chain(fit, turn),
             "one chain stuck": with_second_chain(fit, stick),
-            "20 draws, 5 to tune": fit_quietly(data, model, seed, max_rank=8, tune=5, draws=20),
+            "20 draws, 5 to tune": fit_quietly(data, model, seed, max_rank=8, **short),
         }
         for name, trace in traces.items():
             raw = getattr(trace, "idata", trace)["posterior"]["U"].isel(row=slice(5))
@@ -81,18 +81,18 @@ def loo(folder):
         "300 x 200, 92% missing": split(missing=0.92),
         **{name: datasets.load(folder, name) for name in ("ml-100k", "gdsc")},
     }
-    lines, by_count = [], []
-    for (name, data), model in product(sets.items(), ("adaptive", "bpmf")):
+    lines = []
+    for name, data in sets.items():
         # A small test share, so that both estimates are of nearly the same training set.
         train, test = data.split(0.1, random_seed=0)
-        fit = fit_quietly(train, model, max_rank=16, tune=200, draws=400, sweeps=1)
+        fit = fit_quietly(train, max_rank=16, tune=200, draws=300, sweeps=1)
         held = diagnostics.score_cells(fit, test)["log_density"]
         with warnings.catch_warnings(action="ignore"):
             found = diagnostics.loo(fit, max_cells=10_000)
         own, high = found.elpd_i.to_series(), (found.pareto_k > found.good_k).values
         cells = train.subset(own.index)
         fitted = diagnostics.score(fit, cells)["log_density"]
-        line = {"data": name, "model": model, "training": fitted, "loo": own.mean()}
+        line = {"data": name, "training": fitted, "loo": own.mean()}
         line |= {"held out": held.mean(), "se of gap": np.hypot(own.sem(), held.sem())}
         lines.append(line | {"high k": high.mean()})
         if name == "ml-100k":
@@ -100,16 +100,16 @@ def loo(folder):
                 np.bincount(train.rows)[cells.rows], np.bincount(train.cols)[cells.cols]
             )
             bins = pd.cut(counts, [0, 5, 20, 100, np.inf])
-            by_count.append(pd.Series(high, name=model).groupby(bins).mean())
+            by_count = pd.Series(high).groupby(bins).mean()
     print(pd.DataFrame(lines).round(3).to_string(index=False))
     print("\nShare of high k on ml-100k, by the lesser of the row's and the column's counts")
-    print(pd.concat(by_count, axis=1).round(3).to_string())
+    print(by_count.round(3).to_string())
 
 
 def cost(folder):
-    """Time each diagnostic on a fit of MovieLens-1M with the default number of draws."""
+    """Time each diagnostic on the default fit of MovieLens-1M."""
     train, test = datasets.split(folder, "ml-1m")
-    fit = fit_quietly(train)
+    fit = fit_quietly(train, "auto")
     print(fit, fit.summary(), sep="\n")
     calls = {
         "summary": diagnostics.summary,

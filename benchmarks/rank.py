@@ -21,7 +21,7 @@ def paper(seeds):
         noise = 1.0 if setting == "unit noise" else q**0.5
         data = synthetic.low_rank(10 * q, 10 * q, q, noise=noise, missing=0, random_seed=seed)
         fit = plr.complete(
-            data.matrix, max_rank=100, tune=100, draws=30, sweeps=1, chains=1,
+            data.matrix, "adaptive", max_rank=100, tune=100, draws=30, sweeps=1, chains=1,
             random_seed=seed, progressbar=False,
         )  # fmt: skip
         for rule in "threshold", "ratio":
@@ -55,7 +55,7 @@ def hard(seeds):
     for seed, model in product(seeds, ("adaptive", "relaxed", "bpmf")):
         for name, truth, data, options in hard_cases(seed):
             fit = plr.complete(
-                data, model, 30, tune=300, draws=50, sweeps=1, chains=1,
+                data, model, 30, tune=200, draws=30, sweeps=1, chains=1,
                 random_seed=seed, progressbar=False, **options,
             )  # fmt: skip
             yield model, name, truth, fit.rank

@@ -34,6 +34,8 @@ def execute(path, full):
     client.km = client.create_kernel_manager()
     client.km.kernel_spec.argv[0] = sys.executable
     with tempfile.TemporaryDirectory() as folder:
+        if os.name == "posix":  # Talk to the kernel through files, and open no port.
+            client.km.transport, client.km.ip = "ipc", os.path.join(folder, "kernel")
         return client.execute(cwd=folder, env=environment, cleanup_kc=True)
 
 
