@@ -23,7 +23,7 @@ from pymc_lowrank.inference.kernels.simd import (
     width,
 )
 
-# Squared errors are differences of larger sums. In float32 those may be this many times larger.
+# Squared errors are differences of larger sums, which in float32 may be this many times larger.
 _LARGEST_CANCELLATION = 2e3
 
 
