@@ -62,7 +62,7 @@ def pool(tables):
 
 def rubin(args, options):
     """Simulate 200 cases of 10 variables with 2 factors, some missing at random."""
-    lines, options = [], options | {"chains": 1, "tune": 150, "draws": 200, "sweeps": 1}
+    lines, options = [], options | {"chains": 1, "tune": 100, "draws": 100, "sweeps": 1}
     for seed in range(args.simulations):
         rng = np.random.default_rng(seed)
         loadings, noise = rng.standard_normal((2, 10)), rng.uniform(0.5, 1, 10)
@@ -81,8 +81,10 @@ def rubin(args, options):
             slope, margin = pool(tables)
             away = (slope - truth) * np.sign(truth)
             lines.append((method, abs(slope - truth) <= margin, 2 * margin, away))
-    table = pd.DataFrame(lines, columns=["method", "coverage", "width", "bias away from 0"])
-    print(table.groupby("method", sort=False).agg(["mean", "sem"]).round(4))
+        if (done := seed + 1) % 50 == 0 or done == args.simulations:
+            table = pd.DataFrame(lines, columns=["method", "coverage", "width", "bias away from 0"])
+            table = table.groupby("method", sort=False).agg(["mean", "sem"]).round(4)
+            print(f"after {done} simulations", table, sep="\n", flush=True)
 
 
 def seconds(call, *arguments, **keywords):
@@ -108,12 +110,15 @@ def timings(args, options):
     fit = kept_fit(args, "ml-100k", options)
     users = fit.observations.to_frame().set_index("col").groupby("row")["value"]
     films = fit.observations.col_labels[:10]
-    times = [
-        seconds(lambda ratings=ratings: fit.fold_in(ratings).predict("value", films))
-        for _, ratings in list(users)[:: args.every]
-    ]
-    median, most = 1e3 * np.quantile(times[1:], [0.5, 0.9])
-    print(f"{fit}\nfold in a user, predict 10 films: median {median:.1f} ms, 90% within {most:.1f}")
+    calls = {
+        "fold in a user": fit.fold_in,
+        "and predict 10 films": lambda ratings: fit.fold_in(ratings).predict("value", films),
+    }
+    print(fit)
+    for name, call in calls.items():
+        times = [seconds(call, ratings) for _, ratings in list(users)[:: args.every]]
+        median, most = 1e3 * np.quantile(times[1:], [0.5, 0.9])
+        print(f"{name}: median {median:.1f} ms, 90% within {most:.1f} ms")
 
     fit = kept_fit(args, "ml-1m", options)
     rng, users = np.random.default_rng(0), fit.observations.row_labels
@@ -135,7 +140,7 @@ if __name__ == "__main__":
     parser.add_argument("--likelihood", default="normal")
     parser.add_argument("--axes", nargs="+", default=["row", "col"])
     parser.add_argument("--folds", type=int, default=5)
-    parser.add_argument("--simulations", type=int, default=400)
+    parser.add_argument("--simulations", type=int, default=300)
     parser.add_argument("--every", type=int, default=10, help="time every this many users")
     parser.add_argument("--fits", type=datasets.Path, help="a folder to keep the timed fits in")
     args = parser.parse_args()

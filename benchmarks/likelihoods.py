@@ -19,6 +19,15 @@ def error(made, fit):
     return np.sqrt(np.mean((fit.impute() - made.truth)[~made.observed] ** 2))
 
 
+def cover(made, fit):
+    """Return the share of hidden values, uncapped and without outliers, in the 90% intervals."""
+    if not isinstance(fit, plr.Fit):
+        return np.nan
+    test = made.test
+    cells = fit.predict(test.rows, test.cols)
+    return np.mean((cells["lower"] <= test.values) & (test.values <= cells["upper"]))
+
+
 def monotone(seed):
     """300 x 200, rank 5, 35% observed, through a logistic link. MMC-c is told the rank."""
     for steepness in 10, 40:
@@ -58,13 +67,12 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (monotone, censored, student_t)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     args = parser.parse_args()
     warnings.simplefilter("ignore", plr.ConvergenceWarning)
     for part in args.parts:
         lines = [
-            {"data": data, "method": method, "rmse": error(made, fit)}
-            | {"coverage": plr.diagnostics.score(fit, made.test)["coverage"]}
+            {"data": data, "method": method, "rmse": error(made, fit), "coverage": cover(made, fit)}
             for seed in range(args.seeds)
             for data, method, made, fit in parts[part](seed)
         ]

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 from scipy.linalg import get_blas_funcs
-from threadpoolctl import threadpool_limits
 
-from pymc_lowrank._threads import run_spans
+from pymc_lowrank._threads import run_spans, single_threaded_blas
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.trace import ALL
 
@@ -94,7 +93,7 @@ def _stepped_sum(posterior: Posterior, rows: Any, shape: tuple[int, int]) -> np.
 
         run_spans(work, shape[0], span=max(_TILE // shape[1], 8))
 
-    with threadpool_limits(1, "blas"):  # the tiles have the cores already
+    with single_threaded_blas():  # the tiles have the cores already
         for block in posterior.blocks():
             add(block)
     return total

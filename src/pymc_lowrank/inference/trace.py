@@ -105,10 +105,12 @@ class Trace:
         if not getattr(variable, "_in_memory", False):
             dims = _ordered(variable.dims)
             parts = [_read(variable, dict(zip(dims, key, strict=False))) for key in keys]
-        elif isinstance(positions, slice):
-            parts = [_read(variable, {})[key] for key in keys]
+        elif not isinstance(positions, slice):
+            return _gather(_read(variable, {}), np.arange(self.samples)[draws], positions)
+        elif (array := _read(variable, {})).flags.c_contiguous:
+            return array.reshape(self.samples, *array.shape[2:])[draws, *rest]
         else:
-            parts = [_gather(_read(variable, {}), np.arange(self.samples)[draws], positions)]
+            parts = [array[key] for key in keys]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _by_chain(self, picked: range) -> Iterator[tuple[int, slice]]:

@@ -108,5 +108,4 @@ def features(
         if given is not None:
             index = _tables.check_labels(given.index, "feature table's")
             given = given.iloc[_labels.find(index, cells.row_labels, "feature table")]
-    constants: Any = prior.trace.idata["constant_data"]
-    return new_features(constants, dim, partners, given)
+    return new_features(prior.constants, dim, partners, given)

@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_lowrank.inference.fold_in.regression import Regressions
 
-_BURN_IN = 3
+_BURN_IN = 6
 
 
 def draw_precisions(
@@ -17,7 +17,7 @@ def draw_precisions(
 def pilot(
     problem: Regressions, y: np.ndarray, shape: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Burn the precisions in under a few draws. Return them, and a discount for each cell's weight.
+    """Burn the precisions in under a few draws. Return the rows' squares, and each cell's discount.
 
     The partners' draws never saw the new cells, so a residual holds their error twice over: the
     truth's distance from their mean, and the draw's. Taken for noise, that would make intervals too
@@ -30,4 +30,4 @@ def pilot(
         discount = 1 / (1 + doubt * precisions.mean(axis=0)[problem.rows])
         squares = problem.solve(y, problem.precision * discount, precisions, rng)[1]
         precisions = draw_precisions(problem, shape, squares, rng)
-    return precisions, discount
+    return squares, discount

@@ -1,5 +1,8 @@
 """The prior of a row that the model has not seen. Columns are the same with the names swapped."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -23,8 +26,18 @@ class RowPrior:
         self.size = self.rank + self.has_offset
         known = trace.constant(f"{axis.dim}_features") if self.has_features else None
         self.root = self._factor_root(known)
+        #: The offset's prior sd. In these units the kernel's own offset is a standard coordinate.
+        self.unit = np.ones((trace.samples, 1))
         if self.has_offset:
-            self.offset_sd = self._read(f"{axis.dim}_offset_sd", ALL)
+            self.unit = self._read(f"{axis.dim}_offset_sd", ALL)[:, None]
+        scales = (trace.values("d") if "d" in trace else 1) / self.unit
+        scales = scales[..., None] if self.root.ndim == 3 else scales
+        self._whitener = (self.root * scales).astype(trace.factor_dtype, "C")
+
+    @cached_property
+    def constants(self) -> dict[Any, xr.DataArray]:
+        """The trace's constant data, which holds the features' encoding."""
+        return dict(self.trace.idata["constant_data"].data_vars)
 
     def _read(self, name: str, draws: slice) -> np.ndarray:
         if name not in self.trace:
@@ -68,14 +81,12 @@ class RowPrior:
         factors = factors @ root.mT if root.ndim == 3 else factors * root[:, None]
         if not self.has_offset:
             return factors
-        return np.dstack([factors, white[..., -1] * self.offset_sd[draws, None]])
+        return np.dstack([factors, white[..., -1] * self.unit[draws]])
 
-    def whiten(self, partners: np.ndarray, scales: np.ndarray, draws: slice) -> np.ndarray:
-        """Express ``partners * scales`` as regressors for the standard coordinates."""
-        root = self.root[draws]
-        if root.ndim == 3:
-            return partners @ (root * scales[..., None]).astype(partners.dtype)
-        return partners * (root * scales).astype(partners.dtype)[:, None]
+    def whiten(self, partners: np.ndarray, draws: slice) -> np.ndarray:
+        """Express the partners' factors as regressors for the standard coordinates, in `unit`s."""
+        root = self._whitener[draws]
+        return partners @ root if root.ndim == 3 else partners * root[:, None]
 
     def noise_shape(self, draws: slice = ALL) -> np.ndarray:
         """Return the shape, which is also the rate, of the Gamma prior on a row's precision."""

@@ -49,9 +49,8 @@ class Regressions:
 
         factors = trace.values(other.factors, draws, used)
         d = trace.values("d", draws) if "d" in trace else np.ones((samples, prior.rank))
-        # In units of the offset's prior sd, the kernel's own offset is a standard coordinate too.
-        self._unit = prior.offset_sd[draws, None] if prior.has_offset else np.ones((samples, 1))
-        self._design = np.ascontiguousarray(prior.whiten(factors, d / self._unit, draws))
+        self._unit = prior.unit[draws]
+        self._design = np.ascontiguousarray(prior.whiten(factors, draws))
 
         self._base = self._products(mean, factors, d[:, None]) + shifts
         if f"{other.dim}_offset" in trace:
@@ -96,6 +95,7 @@ class Regressions:
             cell_weights=(weights * self._unit**2).ravel(),
             rng=rng,
             exact=exact,
+            threads=1,  # blocks of draws have the threads
         )
         return update.rows.reshape(*self.shape, -1), update.squares.reshape(self.shape)
 

@@ -1,5 +1,6 @@
 """Drawing new rows from their conditional under each posterior draw."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_lowrank import _memory
+from pymc_lowrank._threads import run_spans, single_threaded_blas
 from pymc_lowrank.inference.extra import Extra
 from pymc_lowrank.inference.fold_in import moves, noise
 from pymc_lowrank.inference.fold_in.prior import RowPrior
@@ -71,7 +73,8 @@ def fold_in(
     shifts = terms(order).T if terms else np.zeros((samples, 1))
     drawn, precisions = prior.mean(count, features), np.ones((samples, count))
     footprint = 4 * len(rows) + (count + min(len(rows), cells.shape[1])) * prior.size
-    step = max(_BLOCK // footprint, 1)
+    # An even number of blocks, whatever the machine, so that a seed gives one answer.
+    step = ceil(samples / (2 * ceil(samples * footprint / (2 * _BLOCK))))
     is_conjugate = "normal" in posterior.traits and ((lower < values) & (values < upper)).all()
     means = means and is_conjugate
 
@@ -79,7 +82,7 @@ def fold_in(
         problem = Regressions(prior, drawn[draws], rows, partners, shifts[draws], draws)
         return problem, posterior.family(draws)(problem.latent().T, np.ones(1), new.cols[order])
 
-    def update(draws: slice) -> np.ndarray:
+    def update(draws: slice, rng: np.random.Generator) -> np.ndarray:
         """Run a chain under each of these draws. It leaves its noise levels in `precisions`."""
         problem, likelihood = regress(draws)
         shape = prior.noise_shape(draws) if prior.has_noise else None
@@ -96,16 +99,25 @@ def fold_in(
     discount = np.ones(len(rows))
     if prior.has_noise and "normal" in posterior.traits and len(rows) and not means:
         # A row's noise level is much the same under all draws, so a few can burn it in for all.
-        pilots = slice(None, None, -(-samples // min(_PILOTS, 4 * step)))
+        pilots = slice(None, None, ceil(samples / min(_PILOTS, 4 * step)))
         problem, likelihood = regress(pilots)
         y = _working(likelihood, np.clip(values, lower, upper))
-        burnt_in, discount = noise.pilot(problem, y, prior.noise_shape(pilots), rng)
-        precisions = np.resize(burnt_in, precisions.shape)
+        squares, discount = noise.pilot(problem, y, prior.noise_shape(pilots), rng)
+        squares = np.resize(squares, precisions.shape)
+        precisions = noise.draw_precisions(problem, prior.noise_shape(), squares, rng)
     elif prior.has_noise:
         precisions = rng.gamma(prior.noise_shape(), 1 / prior.noise_shape(), precisions.shape)
-    for draws in (slice(start, start + step) for start in range(0, samples, step)):
-        white = update(draws) if len(rows) else _antithetic(rng, drawn[draws].shape) * (not means)
+    sources = rng.spawn(ceil(samples / step))
+
+    def work(start: int, stop: int) -> None:
+        draws, rng = slice(start, stop), sources[start // step]
+        white = (
+            update(draws, rng) if len(rows) else _antithetic(rng, drawn[draws].shape) * (not means)
+        )
         drawn[draws] += prior.colour(white, draws)
+
+    with single_threaded_blas():
+        run_spans(work, samples, span=step)
 
     variables = prior.variables(drawn, precisions)
     if "censored" in posterior.traits:
