@@ -22,15 +22,19 @@ SIZES = {"tiny": (30, 20, 400), "typical": (1_500, 600, 60_000), "large": (12_00
 REPEAT_UNDER = 1.0  # seconds; the first call's own costs vanish in anything slower
 
 
+def cpu_seconds():
+    return time.process_time() + os.times().children_user + os.times().children_system
+
+
 def megabytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
 
 
-def time_one(call):
+def time_one(call, clock):
     Path("/proc/self/clear_refs").write_text("5")
-    before, start = megabytes("VmRSS"), time.perf_counter()
+    before, start = megabytes("VmRSS"), clock()
     result = call()
-    return result, time.perf_counter() - start, megabytes("VmHWM") - before
+    return result, clock() - start, megabytes("VmHWM") - before
 
 
 def draw(plot, *arguments):
@@ -117,7 +121,7 @@ def calls(size, folder):
     yield "Baseline.impute", baseline.impute
 
 
-def measure(size, skip):
+def measure(size, skip, clock):
     """Return each call's first time, second time and added memory, as text."""
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
@@ -133,10 +137,10 @@ def measure(size, skip):
                 return lines
             if skip and re.search(skip, name):
                 continue
-            result, first, peak = time_one(call)
+            result, first, peak = time_one(call, clock)
             text = f"{first:.2f}"
             if not name.startswith("import") and (first < REPEAT_UNDER or size == "tiny"):
-                text += f" / {time_one(call)[1]:.2f}"
+                text += f" / {time_one(call, clock)[1]:.2f}"
             lines[name] = f"{text} | {peak:,.0f}"
             print(size, name, lines[name], flush=True)
 
@@ -145,12 +149,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--skip", help="leave out the calls whose names match this pattern")
+    parser.add_argument("--cpu", action="store_true", help="count CPU seconds, on a busy machine")
     arguments = parser.parse_args()
+    clock = cpu_seconds if arguments.cpu else time.perf_counter
     os.environ["MPLBACKEND"] = "Agg"
     columns = {}
     for size in arguments.sizes:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            columns[size] = process.submit(measure, size, arguments.skip).result()
+            columns[size] = process.submit(measure, size, arguments.skip, clock).result()
     print("\n| call |", *(f"{size}, s | MB |" for size in columns))
     print("| --- " * (1 + 2 * len(columns)) + "|")
     for name in columns[arguments.sizes[0]]:

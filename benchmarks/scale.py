@@ -43,7 +43,7 @@ def measure(name, model, chains, draws, scratch):
         rounds.append(time.perf_counter() - start)
 
     warnings.simplefilter("ignore", plr.ConvergenceWarning)
-    lengths = {"tune": 2 if len(data) > 2e7 else 7, "draws": draws, "sweeps": 1, "scratch": scratch}
+    lengths = {"tune": 3 if len(data) > 2e6 else 9, "draws": draws, "sweeps": 1, "scratch": scratch}
     start = time.perf_counter()
     with mock.patch.object(Chains, "each", timed_round):
         fit = plr.complete(
