@@ -53,7 +53,7 @@ def alarms(_):
     import arviz as az
 
     lines, short = [], {"tune": 5, "draws": 20, "sweeps": 1}
-    for model, seed in product(plr.models.BUILDERS, range(1, 4)):
+    for model, seed in product(plr.models.BUILDERS, range(1, 3)):
         data = synthetic.low_rank(100, 60, 3, random_seed=seed).matrix
         fit = fit_quietly(data, model, seed, max_rank=8)
         traces = {
@@ -88,7 +88,7 @@ def loo(folder):
         fit = fit_quietly(train, max_rank=16, tune=200, draws=300, sweeps=1)
         held = diagnostics.score_cells(fit, test)["log_density"]
         with warnings.catch_warnings(action="ignore"):
-            found = diagnostics.loo(fit, max_cells=10_000)
+            found = diagnostics.loo(fit, max_cells=8000)
         own, high = found.elpd_i.to_series(), (found.pareto_k > found.good_k).values
         cells = train.subset(own.index)
         fitted = diagnostics.score(fit, cells)["log_density"]

@@ -50,9 +50,9 @@ def hard_cases(seed):
     yield "logistic link", 5, matrix(noise=0.1, steepness=2), {"likelihood": "monotone"}
 
 
-def hard(seeds):
-    """Each case under each model that infers a rank, with 30 components."""
-    for seed, model in product(seeds, ("adaptive", "relaxed", "bpmf")):
+def hard(seeds, models):
+    """Each case under each of these models, with 30 components."""
+    for seed, model in product(seeds, models):
         for name, truth, data, options in hard_cases(seed):
             fit = plr.complete(
                 data, model, 30, tune=200, draws=30, sweeps=1, chains=1,
@@ -65,10 +65,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("experiment", choices=["paper", "hard"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--models", nargs="+", default=["adaptive"], help="for the hard cases")
     arguments = parser.parse_args()
     # The rank settles long before the chain would pass the convergence checks.
     warnings.simplefilter("ignore", plr.ConvergenceWarning)
-    runs = {"paper": paper, "hard": hard}[arguments.experiment](arguments.seeds)
+    seeds = arguments.seeds
+    runs = paper(seeds) if arguments.experiment == "paper" else hard(seeds, arguments.models)
     table = pd.DataFrame(runs, columns=["method", "case", "truth", "found"])
     found = table.groupby(["case", "truth", "method"], sort=False)["found"]
     print(found.agg(lambda ranks: " ".join(map(str, ranks))).unstack(sort=False).to_string())
