@@ -1,6 +1,5 @@
-"""Held-out RMSE on the MovieLens splits for which there are published figures."""
+"""Held-out RMSE on the GASR authors' own test set of MovieLens-1M."""
 
-import time
 import warnings
 
 import datasets
@@ -12,14 +11,11 @@ import pymc_lowrank as plr
 # The GASR paper's run: its model at rank 30, one chain, and 100 sweeps in all.
 PAPER = {"model": "adaptive", "max_rank": 30, "offsets": False, "standardize": False}
 PAPER |= {"noise": "shared", "chains": 1, "tune": 20, "draws": 80, "sweeps": 1}
-MASK = {"model": "bpmf", "noise": "both", "mask_features": True}
 RUNS = {
-    "paper-plain": ("ml-1m-authors", None),
-    "paper": ("ml-1m-authors", PAPER | {"scheme": "elementwise", "hyperparameters": "mcem"}),
-    "paper-blocked": ("ml-1m-authors", PAPER | {"hyperparameters": "mcem"}),
-    "bpmf": ("ml-1m-authors", {"model": "bpmf", "max_rank": 30, "noise": "shared"}),
-    "mask-1m": ("ml-1m", MASK),
-    "mask-100k": ("ml-100k", MASK),
+    "paper-plain": None,
+    "paper": PAPER | {"scheme": "elementwise", "hyperparameters": "mcem"},
+    "paper-blocked": PAPER | {"hyperparameters": "mcem"},
+    "bpmf": {"model": "bpmf", "max_rank": 30, "noise": "shared"},
 }
 
 
@@ -45,13 +41,10 @@ if __name__ == "__main__":
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
     args = parser.parse_args()
     warnings.simplefilter("ignore", plr.ConvergenceWarning)
+    train, test = datasets.split(args.data, "ml-1m-authors")
     for run in args.runs:
-        name, options = RUNS[run]
-        train, test = datasets.split(args.data, name)
-        start = time.perf_counter()
-        if options is None:
+        if (options := RUNS[run]) is None:
             fit = without_shortcuts(train)
         else:
             fit = plr.complete(train, random_seed=1, progressbar=False, **options)
-        seconds, scores = time.perf_counter() - start, plr.diagnostics.score(fit, test)
-        print(f"{run} on {name}: RMSE {scores['rmse']:.4f} in {seconds:.0f} s", flush=True)
+        print(f"{run}: RMSE {plr.diagnostics.score(fit, test)['rmse']:.4f}", flush=True)
