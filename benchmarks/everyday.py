@@ -140,7 +140,7 @@ if __name__ == "__main__":
     parser.add_argument("--likelihood", default="normal")
     parser.add_argument("--axes", nargs="+", default=["row", "col"])
     parser.add_argument("--folds", type=int, default=5)
-    parser.add_argument("--simulations", type=int, default=300)
+    parser.add_argument("--simulations", type=int, default=200)
     parser.add_argument("--every", type=int, default=10, help="time every this many users")
     parser.add_argument("--fits", type=datasets.Path, help="a folder to keep the timed fits in")
     args = parser.parse_args()

@@ -53,7 +53,7 @@ def column_scaling(
     peak = max(observations.values.max(), -observations.values.min())
     unit = np.ldexp(1.0, np.frexp(peak)[1] - 1) if peak else 1.0
     moments = _column_moments(observations.cols, observations.values, n, unit)
-    by_column = standardize != "global" and moments.sd.any()
+    by_column = standardize != "global" and bool(moments.sd.any())
     if by_column and standardize != "column":
         narrower = NARROWER_IF_WIDE if n > 2 * observations.shape[0] else NARROWER
         by_column = _units_differ(moments, narrower) and _units_differ(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -99,8 +99,8 @@ class Trace:
         if "draw" not in variable.dims:
             fixed = self.constant(name) if positions is ALL else self.constant(name)[positions]
             return np.broadcast_to(fixed, (len(picked), *fixed.shape))
-        rest = () if positions is ALL else (positions,)
-        keys = [(chain, part, *rest) for chain, part in self._by_chain(picked)]
+        rest: Any = () if positions is ALL else (positions,)
+        keys: Any = [(chain, part, *rest) for chain, part in self._by_chain(picked)]
         # xarray's indexing is too slow for one row at a time, so it is kept for draws on disk.
         if not getattr(variable, "_in_memory", False):
             dims = _ordered(variable.dims)
@@ -110,7 +110,7 @@ class Trace:
         elif (array := _read(variable, {})).flags.c_contiguous:
             return array.reshape(self.samples, *array.shape[2:])[draws, *rest]
         else:
-            parts = [array[key] for key in keys]
+            parts = [array[cast(Any, key)] for key in keys]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _by_chain(self, picked: range) -> Iterator[tuple[int, slice]]:

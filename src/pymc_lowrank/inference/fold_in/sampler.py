@@ -76,7 +76,7 @@ def fold_in(
     # An even number of blocks, whatever the machine, so that a seed gives one answer.
     step = ceil(samples / (2 * ceil(samples * footprint / (2 * _BLOCK))))
     is_conjugate = "normal" in posterior.traits and ((lower < values) & (values < upper)).all()
-    means = means and is_conjugate
+    means = means and bool(is_conjugate)
 
     def regress(draws: slice) -> tuple[Regressions, Any]:
         problem = Regressions(prior, drawn[draws], rows, partners, shifts[draws], draws)
