@@ -152,9 +152,9 @@ def row_gram(
             border[e] = roots[partner]
             border[np.uint64(RUN) + e] = targets[cell] - shifts[partner]
         if factors.size > _CACHED:  # ask now for the partners of the next run
-            for cell in range(first + count, min(first + 2 * count, indices.size)):
+            for ahead in range(first + count, min(first + 2 * count, indices.size)):
                 for k in range(0, stride, 16):
-                    prefetch(factors, indices[np.uint64(cell)] * stride + k)
+                    prefetch(factors, indices[np.uint64(ahead)] * stride + k)
         if weighted:
             for c in range(count):
                 root = splat(scaled, cell_roots[first + c])
