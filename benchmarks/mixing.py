@@ -1,8 +1,8 @@
 """Effective draws per second: the blocked scheme, the element-wise one and NUTS, on one model.
 
 Each runs one chain of the adaptive model on one thread. Tuning and compiling are not counted, and
-NUTS starts from the blocked chain's last draw, which spares it most of its warm-up. Its trajectories
-are capped at 127 steps.
+NUTS starts from the blocked chain's last draw, which spares it most of its warm-up. Its
+trajectories are capped at 127 steps.
 """
 
 import time
