@@ -16,6 +16,7 @@ RUNS = {
     "paper": PAPER | {"scheme": "elementwise", "hyperparameters": "mcem"},
     "paper-blocked": PAPER | {"hyperparameters": "mcem"},
     "bpmf": {"model": "bpmf", "max_rank": 30, "noise": "shared"},
+    "bpmf-noise": {"model": "bpmf", "max_rank": 30},
 }
 
 
