@@ -75,7 +75,9 @@ def nuts(case):
     initvals = {name: value + 0.3 * rng.normal(size=value.shape) for name, value in saddle.items()}
     with model:
         step = pm.NUTS(target_accept=0.85, max_treedepth=6)
-        idata = pm.sample(1200, tune=300, step=step, initvals=initvals, random_seed=1, **QUIET)
+        # The step is compiled already. What else `sample` evaluates is not worth compiling.
+        options = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "random_seed": 1, **QUIET}
+        idata = pm.sample(1200, tune=300, step=step, initvals=initvals, **options)
     assert "tree_depth" in idata.sample_stats
     assert "mcem_sigma" not in idata.sample_stats
     return estimate(idata.posterior.to_dataset().isel(chain=0))
