@@ -6,7 +6,7 @@ import datasets
 import pandas as pd
 
 import pymc_lowrank as plr
-from pymc_lowrank.default_model import choose
+from pymc_lowrank.runs.default_model import choose
 
 SHORT = {"max_rank": 32, "chains": 1, "tune": 100, "draws": 150, "sweeps": 1, "cores": 1}
 

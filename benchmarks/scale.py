@@ -15,8 +15,8 @@ from unittest import mock
 import numpy as np
 
 import pymc_lowrank as plr
-from pymc_lowrank import defaults
 from pymc_lowrank.inference.chains import Chains
+from pymc_lowrank.runs import defaults
 
 # Rows, columns and observations. The first three keep the cells in a row at about 200.
 CASES = {

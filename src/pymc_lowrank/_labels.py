@@ -1,4 +1,4 @@
-"""Looking labels up, with a hint when one is not there."""
+"""Row and column labels: checking them, writing them in messages, and looking them up."""
 
 from difflib import get_close_matches
 from typing import Any
@@ -6,14 +6,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_lowrank._tables import show
-
 
 class UnknownLabelError(KeyError):
     """A row or column label that the data does not have."""
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+def show(label: Any) -> str:
+    """Write a label as the user would type it."""
+    if isinstance(label, tuple):
+        return f"({', '.join(map(show, label))})"
+    return repr(label.item() if isinstance(label, np.generic) else label)
+
+
+def name_cell(row: Any, col: Any) -> str:
+    """Name a cell in a message."""
+    return f"row {show(row)}, column {show(col)}"
+
+
+def check_labels(labels: Any, axis: str) -> pd.Index:
+    """Return the labels as an index, refusing missing and repeated ones."""
+    labels = labels if isinstance(labels, pd.Index) else pd.Index(labels)
+    for level in range(labels.nlevels):
+        if (missing := labels.get_level_values(level).isna()).any():
+            raise ValueError(f"The {axis} label at position {missing.argmax()} is missing.")
+    if not labels.is_unique:
+        raise ValueError(f"The {axis} label {show(labels[labels.duplicated()][0])} is repeated.")
+    return labels
 
 
 def as_index(wanted: Any, labels: pd.Index) -> pd.Index:

@@ -8,10 +8,12 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from pymc_lowrank._labels import check_labels, name_cell, show
+
 type Layout = dict[str, Any]
 
 
-class Cells(NamedTuple):
+class Contents(NamedTuple):
     """What a table holds. `layout` is a JSON-able note of its type, for `write_matrix`."""
 
     rows: np.ndarray
@@ -20,18 +22,6 @@ class Cells(NamedTuple):
     row_labels: pd.Index
     col_labels: pd.Index
     layout: Layout
-
-
-def show(label: Any) -> str:
-    """Write a label as the user would type it."""
-    if isinstance(label, tuple):
-        return f"({', '.join(map(show, label))})"
-    return repr(label.item() if isinstance(label, np.generic) else label)
-
-
-def name_cell(row: Any, col: Any) -> str:
-    """Name a cell in a message."""
-    return f"row {show(row)}, column {show(col)}"
 
 
 def to_numbers(column: pd.Series, name_entry: Callable[[int], str]) -> np.ndarray:
@@ -60,7 +50,7 @@ def read_long(
     value: Hashable,
     row_labels: Any = None,
     col_labels: Any = None,
-) -> Cells:
+) -> Contents:
     """Read a table with one line per cell."""
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"Expected a pandas DataFrame, not {type(frame).__name__}.")
@@ -77,7 +67,7 @@ def read_long(
         lambda i: f"{show(value)} at {name_cell(row_labels[rows[i]], col_labels[cols[i]])}",
     )
     seen = ~np.isnan(values)
-    return Cells(rows[seen], cols[seen], values[seen], row_labels, col_labels, {"kind": "frame"})
+    return Contents(rows[seen], cols[seen], values[seen], row_labels, col_labels, {"kind": "frame"})
 
 
 def _factorize(column: pd.Series, declared: Any) -> tuple[np.ndarray, pd.Index]:
@@ -101,18 +91,7 @@ def _factorize(column: pd.Series, declared: Any) -> tuple[np.ndarray, pd.Index]:
     return moved.astype(np.int32)[positions], declared
 
 
-def check_labels(labels: Any, axis: str) -> pd.Index:
-    """Return the labels as an index, refusing missing and repeated ones."""
-    labels = labels if isinstance(labels, pd.Index) else pd.Index(labels)
-    for level in range(labels.nlevels):
-        if (missing := labels.get_level_values(level).isna()).any():
-            raise ValueError(f"The {axis} label at position {missing.argmax()} is missing.")
-    if not labels.is_unique:
-        raise ValueError(f"The {axis} label {show(labels[labels.duplicated()][0])} is repeated.")
-    return labels
-
-
-def read_matrix(data: Any) -> Cells:
+def read_matrix(data: Any) -> Contents:
     """Read a wide table of any supported type. Cells come out in row-major order."""
     if isinstance(data, pd.DataFrame):
         return _read_dense(_frame_numbers(data), data.index, data.columns, {"kind": "frame"})
@@ -155,13 +134,13 @@ def _frame_numbers(frame: pd.DataFrame) -> np.ndarray:
     return np.column_stack([convert(label, column) for label, column in frame.items()])
 
 
-def _read_dense(matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout: Layout) -> Cells:
+def _read_dense(matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout: Layout) -> Contents:
     seen = ~np.isnan(matrix)
     rows, cols = (positions.astype(np.int32) for positions in np.nonzero(seen))
-    return Cells(rows, cols, matrix[seen], index, columns, layout)
+    return Contents(rows, cols, matrix[seen], index, columns, layout)
 
 
-def _read_sparse(matrix: Any, labels: list[pd.Index], layout: Layout) -> Cells:
+def _read_sparse(matrix: Any, labels: list[pd.Index], layout: Layout) -> Contents:
     # Only COO keeps both stored zeros and repeated cells.
     entries = matrix.tocoo(copy=False)
     if matrix.format == "dia":  # its conversion drops zeros, so convert the entries' numbers
@@ -176,7 +155,7 @@ def _read_sparse(matrix: Any, labels: list[pd.Index], layout: Layout) -> Cells:
     order = np.argsort(rows.astype(np.int64) * matrix.shape[1] + cols, kind="stable")
     order = order[~np.isnan(values)[order]]
     layout |= {"kind": "sparse", "format": matrix.format, "matrix": sparse.isspmatrix(matrix)}
-    return Cells(rows[order], cols[order], values[order], labels[0], labels[1], layout)
+    return Contents(rows[order], cols[order], values[order], labels[0], labels[1], layout)
 
 
 def write_matrix(matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout: Layout) -> Any:

@@ -1,4 +1,4 @@
-"""`complete`, the short way from a table to a fit, and `load` and `extend` for later."""
+"""`complete`, the short way from a table to a fit, and `load`, the way back from a file."""
 
 import os
 from typing import Any, Literal
@@ -6,18 +6,20 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from pymc_lowrank import _model_choice, _plain_data, default_model, defaults, storage
-from pymc_lowrank._console import Console, log
-from pymc_lowrank._model_choice import ModelChoice
+from pymc_lowrank import _plain_data, storage
+from pymc_lowrank._checks import check_count, check_counts
 from pymc_lowrank.fit import Fit
 from pymc_lowrank.inference.store import Folder
 from pymc_lowrank.observations import Observations
-from pymc_lowrank.runs import Resources, Run, check_counts, saved_state
+from pymc_lowrank.runs import default_model, defaults, model_choice
+from pymc_lowrank.runs.console import Console, log
+from pymc_lowrank.runs.model_choice import ModelChoice
+from pymc_lowrank.runs.run import Resources, Run, saved_state
 
 
 def complete(
     data: Any,
-    model: ModelChoice = _model_choice.AUTO,
+    model: ModelChoice = model_choice.AUTO,
     max_rank: int | None = None,
     *,
     draws: int | None = None,
@@ -90,15 +92,16 @@ def complete(
     >>> complete(table, random_seed=1, progressbar=False).rank
     2
     """
-    check_counts(1, max_rank=max_rank, draws=draws, sweeps=sweeps, chains=chains or 0)
+    check_count("chains", chains)
+    check_counts(max_rank=max_rank, draws=draws, sweeps=sweeps)
     check_counts(0, tune=tune)
     resources = Resources(cores, checkpoint, checkpoint_every, scratch)
-    observations, name = Observations.coerce(data), _model_choice.name_of(model)
+    observations, name = Observations.coerce(data), model_choice.name_of(model)
     if name:
         as_in_paper = (scheme, hyperparameters) != ("blocked", "sample")
         with Console(progressbar=False) as pilot:
             name, model_options = default_model.choose(
-                observations, name, model_options, as_in_paper
+                observations, name, model_options, as_in_paper, cores
             )
         if pilot.interrupted:
             raise KeyboardInterrupt("Stopped before the first draw.")
@@ -119,9 +122,9 @@ def complete(
 
     def tuned_run(truncation: int, earlier: xr.DataTree | None, console: Console) -> Run:
         built = (
-            _model_choice.build(observations, options, truncation)
+            model_choice.build(observations, options, truncation)
             if name
-            else _model_choice.own(model, observations)
+            else model_choice.own(model, observations)
         )
         run = Run(observations, built, options, resources, console)
         if earlier is None:
@@ -140,7 +143,7 @@ def complete(
             log.info("%d components are too few. Starting again with %d.", run.truncation, larger)
             del run  # frees its memory for the next
             run = tuned_run(larger, None, console)
-        return run.finish(run.draw_until_converged())
+        return Fit(run.finish(run.draw_until_converged()), observations, run.model, options)
 
 
 def _integer_seed(random_seed: Any) -> int:
@@ -188,41 +191,3 @@ def load(path: storage.FilePath) -> Fit:
             "to `complete` that wrote it."
         )
     return Fit(idata, observations, None, options)
-
-
-def extend(
-    fit: Fit,
-    draws: int | None,
-    model: ModelChoice | None,
-    unsaved: dict[str, Any],
-    resources: Resources,
-    progressbar: bool,
-) -> Fit:
-    """Do the work of `Fit.extend`."""
-    check_counts(1, draws=draws)
-    state, options = saved_state(fit.idata), dict(fit.options)
-    lacking = options.pop("unsaved", [])
-    if stray := [name for name in unsaved if name not in lacking]:
-        raise TypeError(
-            f"extend() cannot change {', '.join(stray)}. Call `complete` for a new fit."
-        )
-    options |= unsaved
-    model = fit.model if model is None else model
-    if model is None and not options.get("model"):
-        raise ValueError("A file does not hold a model's code. Pass it again: `model=...`.")
-    if model is None and (missing := [name for name in lacking if name not in unsaved]):
-        raise ValueError(f"A file does not hold code. Pass it again: `{missing[0]}=...`.")
-    if still_lacking := [name for name in lacking if name not in unsaved]:
-        options["unsaved"] = still_lacking
-    have, plan = fit.posterior.draws, state["plan"]
-    more = draws or plan["draws"] or have
-    with Console(progressbar) as console:
-        built = (
-            _model_choice.build(fit.observations, options, state["truncation"])
-            if model is None
-            else _model_choice.own(model, fit.observations)
-        )
-        run = Run(fit.observations, built, options, resources, console)
-        run.resume(fit.idata, defaults.Plan(0, more, plan["sweeps"], have + more))
-        run.draw()
-        return run.finish()

@@ -1,15 +1,16 @@
 """The result of `complete`."""
 
 from functools import cached_property
-from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pymc_lowrank import _labels
+from pymc_lowrank import _labels, diagnostics, storage
+from pymc_lowrank._checks import check_choice, check_counts
 from pymc_lowrank.inference.extra import Extra
 from pymc_lowrank.inference.fold_in import fold_in
 from pymc_lowrank.inference.posterior import Posterior
@@ -18,9 +19,8 @@ from pymc_lowrank.observations import Observations
 from pymc_lowrank.prediction import new_data
 from pymc_lowrank.prediction.link import link_at
 from pymc_lowrank.prediction.predictor import SUMMARY, Predictor, central
-
-if TYPE_CHECKING:
-    import pymc as pm
+from pymc_lowrank.runs.extension import extend
+from pymc_lowrank.runs.run import Resources
 
 
 class Fit(Predictor):
@@ -43,7 +43,7 @@ class Fit(Predictor):
         self,
         idata: xr.DataTree,
         observations: Observations | None = None,
-        model: "pm.Model | None" = None,
+        model: pm.Model | None = None,
         options: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(Posterior(idata, observations))
@@ -52,14 +52,10 @@ class Fit(Predictor):
     @cached_property
     def rank(self) -> int:
         """The inferred rank, offsets aside. For PMF, which cannot infer it, the truncation."""
-        from pymc_lowrank import diagnostics
-
         return int(diagnostics.rank(self).estimate)
 
-    def summary(self) -> Any:
+    def summary(self) -> diagnostics.Summary:
         """Check convergence on quantities that do not depend on the factors' signs or order."""
-        from pymc_lowrank import diagnostics
-
         return diagnostics.summary(self)
 
     def __repr__(self) -> str:
@@ -141,8 +137,7 @@ class Fit(Predictor):
             With `predict`, `impute`, `top_n` and the rest, for the new rows alone. The fit itself
             does not change, and learns nothing from them.
         """
-        if sweeps is not None and sweeps < 1:
-            raise ValueError(f"sweeps must be at least 1, not {sweeps}.")
+        check_counts(sweeps=sweeps)
         rng = np.random.default_rng(random_seed)
         return self._fold_in(data, axis, features, (lower, upper), rng, extra=extra, sweeps=sweeps)
 
@@ -174,18 +169,15 @@ class Fit(Predictor):
         rng: np.random.Generator,
         **options: Any,
     ) -> Predictor:
-        if axis not in ("row", "col"):
-            raise ValueError(f'axis must be "row" or "col", not {axis!r}.')
+        check_choice("axis", axis, ("row", "col"))
         prior = self._prior(ROW if axis == "row" else COL)
         new = new_data.read(self.posterior, prior.axis, data, features)
         options["features"] = new_data.features(prior, new, features)
         options["limits"] = new_data.limits(self.posterior, prior.axis, new, *limits)
         return Predictor(fold_in(self.posterior, prior, new, rng, **options), origin=self)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: storage.FilePath) -> None:
         """Write the fit to one netCDF file, which `load` and ArviZ both open."""
-        from pymc_lowrank import storage
-
         storage.save(path, self.idata, self.observations, self.options)
 
     def extend(
@@ -195,9 +187,9 @@ class Fit(Predictor):
         model: Any = None,
         cores: int | None = None,
         progressbar: bool = True,
-        checkpoint: str | PathLike[str] | None = None,
+        checkpoint: storage.FilePath | None = None,
         checkpoint_every: float = 300.0,
-        scratch: str | PathLike[str] | None = None,
+        scratch: storage.FilePath | None = None,
         **unsaved: Any,
     ) -> "Fit":
         """Return a new fit with more draws: the ones that a longer run would have made.
@@ -214,7 +206,8 @@ class Fit(Predictor):
         **unsaved
             For a loaded fit, the options that were code, such as `priors`.
         """
-        from pymc_lowrank import completion, runs
-
-        resources = runs.Resources(cores, checkpoint, checkpoint_every, scratch)
-        return completion.extend(self, draws, model, unsaved, resources, progressbar)
+        resources = Resources(cores, checkpoint, checkpoint_every, scratch)
+        earlier = self.idata, self.observations, self.options
+        model = self.model if model is None else model
+        run, idata = extend(*earlier, model, draws, unsaved, resources, progressbar)
+        return Fit(idata, self.observations, run.model, run.options)

@@ -1,6 +1,7 @@
 """The observed cells of a matrix, with its labels."""
 
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -42,8 +43,8 @@ class Observations:
         layout: _tables.Layout | None = None,
         allow_empty: bool = False,
     ) -> None:
-        self.row_labels = _tables.check_labels(row_labels, "row")
-        self.col_labels = _tables.check_labels(col_labels, "column")
+        self.row_labels = _labels.check_labels(row_labels, "row")
+        self.col_labels = _labels.check_labels(col_labels, "column")
         self.layout = layout or {"kind": "frame"}
         self.values = _frozen(values, np.float64)
         if not (self.values.size or allow_empty):
@@ -54,10 +55,7 @@ class Observations:
             raise ValueError("rows, cols and values must be one-dimensional and of one length.")
         if not (finite := np.isfinite(self.values)).all():
             first = finite.argmin()
-            cell = _tables.name_cell(
-                self.row_labels[self.rows[first]], self.col_labels[self.cols[first]]
-            )
-            raise ValueError(f"The cell at {cell} holds {self.values[first]}; it must be finite.")
+            raise ValueError(f"{self.describe(first)}; it must be finite.")
 
     @classmethod
     def from_long(
@@ -102,6 +100,22 @@ class Observations:
     def shape(self) -> tuple[int, int]:
         """The number of rows and of columns."""
         return len(self.row_labels), len(self.col_labels)
+
+    @cached_property
+    def counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The number of observations in each row, and in each column."""
+        m, n = self.shape
+        return np.bincount(self.rows, minlength=m), np.bincount(self.cols, minlength=n)
+
+    @property
+    def cell_labels(self) -> tuple[pd.Index, pd.Index]:
+        """Each observation's row label and column label, as `Fit.predict` takes them."""
+        return self.row_labels[self.rows], self.col_labels[self.cols]
+
+    def describe(self, number: Any) -> str:
+        """Begin a message about one observation."""
+        labels = self.row_labels[self.rows[number]], self.col_labels[self.cols[number]]
+        return f"The cell at {_labels.name_cell(*labels)} holds {self.values[number]:.15g}"
 
     def __len__(self) -> int:
         return len(self.values)

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy.special import chdtri, wrightomega
 
+from pymc_lowrank._checks import check_choice
 from pymc_lowrank.observations import Observations
 
 type Standardize = bool | Literal["global", "column"]
@@ -42,10 +43,7 @@ def column_scaling(
     loc, scale : ndarray
         One entry per column.
     """
-    if standardize not in (True, False, "global", "column"):
-        raise ValueError(
-            f'standardize must be True, False, "global" or "column", not {standardize!r}.'
-        )
+    check_choice("standardize", standardize, (True, False, "global", "column"))
     n = observations.shape[1]
     if not standardize:
         return np.zeros(n), np.ones(n)
@@ -64,6 +62,11 @@ def column_scaling(
     else:
         loc, scale = (np.full(n, value) for value in _overall(moments))
     return loc * unit, scale * unit
+
+
+def is_by_column(loc: np.ndarray, scale: np.ndarray) -> bool:
+    """Tell whether the columns were scaled apart."""
+    return bool(np.ptp(loc) or np.ptp(scale))
 
 
 def _column_moments(all_cols: np.ndarray, values: np.ndarray, n: int, unit: float) -> _Moments:

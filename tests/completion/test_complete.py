@@ -9,8 +9,8 @@ import pytest
 import xarray as xr
 
 import pymc_lowrank as plr
-from pymc_lowrank import defaults
 from pymc_lowrank.inference.chains import Chain
+from pymc_lowrank.runs import defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
 
@@ -177,14 +177,14 @@ def test_the_progress_bar_can_be_switched_off(capsys):
 def test_compiling_is_announced_once(monkeypatch, caplog):
     from numba import njit
 
-    from pymc_lowrank import _console
+    from pymc_lowrank.runs import console
 
     def kernel(x):
         return x
 
     kernel.__module__ = "pymc_lowrank.kernel"
-    monkeypatch.setattr(_console._CompileNotice, "given", False)
-    with caplog.at_level("INFO", "pymc.lowrank"), _console.Console(progressbar=False):
+    monkeypatch.setattr(console._CompileNotice, "given", False)
+    with caplog.at_level("INFO", "pymc.lowrank"), console.Console(progressbar=False):
         njit(lambda x: x)(1)
         assert not caplog.text
         njit(kernel)(1), njit(kernel)(1.0)

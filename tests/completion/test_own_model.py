@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import pymc_lowrank as plr
-from pymc_lowrank import defaults
+from pymc_lowrank.runs import defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
 

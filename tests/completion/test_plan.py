@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pymc_lowrank import defaults
+from pymc_lowrank.runs import defaults
 
 costs = st.floats(1e-3, 100)
 sizes = st.integers(100, 10**9)

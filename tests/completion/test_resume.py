@@ -11,7 +11,8 @@ import pytest
 import xarray as xr
 
 import pymc_lowrank as plr
-from pymc_lowrank import defaults, storage
+from pymc_lowrank import storage
+from pymc_lowrank.runs import defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
 

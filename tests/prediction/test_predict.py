@@ -157,7 +157,7 @@ def test_the_link_ignores_a_stretch_of_z_that_it_makes_up_for():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda fit: fit.predict(0, 0, prob=90), "such as 0.9"),
+        (lambda fit: fit.predict(0, 0, prob=90), "prob must lie between 0 and 1"),
         (lambda fit: fit.predict([0, 1], [0, 1, 2]), "in pairs"),
         (lambda fit: fit.predict(0, 0, unknown="mean"), "unknown must be"),
         (lambda fit: fit.predict(0, [0, 1], extra=[1, 2, 3]), "`extra` has shape"),

@@ -79,8 +79,8 @@ def test_imputations_of_classes_are_classes_and_repeat_with_the_seed():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda fit: fit.imputations(41), "1 to 40 imputations"),
-        (lambda fit: fit.imputations(2.5), "1 to 40 imputations"),
+        (lambda fit: fit.imputations(41), "imputations.* from 1 to 40"),
+        (lambda fit: fit.imputations(2.5), "imputations.* from 1 to 40"),
         (lambda fit: fit.top_n(0), "at least 1"),
         (lambda fit: fit.top_n(quantile=10), "between 0 and 1"),
         (lambda fit: fit.impute(extra=[1, 2]), "must be a function"),

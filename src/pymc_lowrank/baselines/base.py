@@ -10,15 +10,17 @@ import numpy as np
 import pandas as pd
 
 from pymc_lowrank import _memory
+from pymc_lowrank._checks import check_choice, check_count, check_counts, check_number, check_share
 from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank._warnings import ConvergenceWarning
-from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd
+from pymc_lowrank.baselines.cells import ScaledCells
+from pymc_lowrank.baselines.estimate import Estimate
 from pymc_lowrank.baselines.iteration import Iterate, Stopping, Watch, follow
-from pymc_lowrank.baselines.options import check_choice, check_number
 from pymc_lowrank.baselines.plots import plot_history
 from pymc_lowrank.baselines.search import Search, Settings, Solution
+from pymc_lowrank.baselines.svd import leading_svd
 from pymc_lowrank.observations import Observations
-from pymc_lowrank.scaling import Standardize, column_scaling
+from pymc_lowrank.scaling import Standardize, column_scaling, is_by_column
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -72,18 +74,17 @@ class Baseline(ABC):
 
     def __post_init__(self) -> None:
         check_number("tol", self.tol, zero=True)
-        check_number("max_iter", self.max_iter, whole=True)
-        check_number(self._rank_option, getattr(self, self._rank_option), whole=True, optional=True)
-        if not 0 < self.validation_share < 1:
-            raise ValueError(f"validation_share must lie in (0, 1), not {self.validation_share}.")
+        check_count("max_iter", self.max_iter)
+        check_counts(**{self._rank_option: getattr(self, self._rank_option)})
+        check_share("validation_share", self.validation_share)
 
     @abstractmethod
-    def _given(self, cells: Cells) -> Settings:
+    def _given(self, cells: ScaledCells) -> Settings:
         """Return the rank and the penalty, with None for what is to be chosen."""
 
     @abstractmethod
     def _iterates(
-        self, cells: Cells, settings: Settings, start: Estimate, rng: np.random.Generator
+        self, cells: ScaledCells, settings: Settings, start: Estimate, rng: np.random.Generator
     ) -> Iterator[Iterate]:
         """Improve on `start` for as long as asked."""
 
@@ -106,7 +107,7 @@ class Baseline(ABC):
         self.__post_init__()  # The options are plain attributes, and may have been changed.
         loc, scale = column_scaling(observations, self.standardize)
         values = (observations.values - loc[observations.cols]) / scale[observations.cols]
-        cells = Cells(observations.rows, observations.cols, values, observations.shape)
+        cells = ScaledCells(observations.rows, observations.cols, values, observations.shape)
         watch = None if monitor is None else Watch.of(monitor, observations, loc, scale)
         rng = np.random.default_rng(self.random_seed)
         # The kernels use the cores already, and these matrices are too thin for BLAS threads.
@@ -171,7 +172,7 @@ class Baseline(ABC):
 
     @property
     def _by_column(self) -> bool:
-        return bool(np.ptp(self._loc) or np.ptp(self._scale))
+        return is_by_column(self._loc, self._scale)
 
     def _fitted(self) -> Estimate:
         if not hasattr(self, "_estimate"):
@@ -185,7 +186,7 @@ class Baseline(ABC):
         # Never dearer than the factors, which would otherwise take over the offsets' work.
         return float(np.clip(np.min(penalty), 1e-6, 3.0)) if self.offsets else None
 
-    def _top_penalty(self, cells: Cells, rng: np.random.Generator) -> float:
+    def _top_penalty(self, cells: ScaledCells, rng: np.random.Generator) -> float:
         """Return about the least penalty that leaves no component."""
         residual = cells.values
         if self.offsets:
@@ -195,7 +196,7 @@ class Baseline(ABC):
         return float(leading_svd(cells.matrix(residual), 1, rng)[1][0]) or 1.0
 
     def _choose(
-        self, cells: Cells, rng: np.random.Generator, start: Solution | None
+        self, cells: ScaledCells, rng: np.random.Generator, start: Solution | None
     ) -> tuple[Settings, Solution | None, pd.DataFrame]:
         given = self._given(cells)
         if all(value is not None for value in given.values()):
@@ -216,7 +217,7 @@ class Baseline(ABC):
         return settings, search.best, search.table
 
     def _explore(
-        self, search: Search, settings: Settings, train: Cells, rng: np.random.Generator
+        self, search: Search, settings: Settings, train: ScaledCells, rng: np.random.Generator
     ) -> None:
         if settings[self._rank_option] is None:
             search.grow(settings, self._rank_option, min(train.shape))
@@ -224,17 +225,17 @@ class Baseline(ABC):
             search.walk(settings)
 
     def _approach(
-        self, cells: Cells, settings: Settings, rng: np.random.Generator
+        self, cells: ScaledCells, settings: Settings, rng: np.random.Generator
     ) -> Solution | None:
         """Return a warm start for settings that the user gave, if the method needs one."""
         return None
 
-    def _stopping(self, cells: Cells, tol: float) -> Stopping:
+    def _stopping(self, cells: ScaledCells, tol: float) -> Stopping:
         return Stopping(tol, 3, self.max_iter)
 
     def _solve(
         self,
-        cells: Cells,
+        cells: ScaledCells,
         settings: Settings,
         start: Solution | None,
         rng: np.random.Generator,

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from pymc_lowrank.baselines.estimate import Cells, Estimate, root_mean_square
+from pymc_lowrank.baselines.cells import ScaledCells
+from pymc_lowrank.baselines.estimate import Estimate, root_mean_square
 from pymc_lowrank.observations import Observations
 
 # MMC refits its link at each step, which on noisy data keeps the objective rippling for ever. Its
@@ -59,7 +60,7 @@ class Watch(NamedTuple):
     def of(cls, monitor: Any, train: Observations, loc: np.ndarray, scale: np.ndarray) -> Self:
         """Line the cells of `monitor` up with the training data, by label."""
         cells = Observations.coerce(monitor)
-        rows, cols = train.locate(cells.row_labels[cells.rows], cells.col_labels[cells.cols])
+        rows, cols = train.locate(*cells.cell_labels)
         return cls(rows, cols, cells.values - loc[cols], scale[cols])
 
     def rmse(self, estimate: Estimate) -> float:
@@ -68,7 +69,7 @@ class Watch(NamedTuple):
 
 
 def follow(
-    iterates: Iterator[Iterate], cells: Cells, stopping: Stopping, watch: Watch | None
+    iterates: Iterator[Iterate], cells: ScaledCells, stopping: Stopping, watch: Watch | None
 ) -> tuple[Estimate, list[dict[str, float]], bool]:
     """Return the last estimate, a line for each iteration, and whether it converged."""
     energy = float(cells.values @ cells.values)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numba import njit
 
+from pymc_lowrank._checks import check_count, check_number
 from pymc_lowrank.baselines.base import Baseline
-from pymc_lowrank.baselines.estimate import Cells, Estimate
+from pymc_lowrank.baselines.cells import ScaledCells
+from pymc_lowrank.baselines.estimate import Estimate
 from pymc_lowrank.baselines.iteration import Iterate, Stopping
-from pymc_lowrank.baselines.options import check_number
 from pymc_lowrank.baselines.proximal import MOMENTUM_WINDOW, ProximalDescent
 from pymc_lowrank.baselines.search import Settings
 
@@ -66,7 +67,7 @@ def _smooth_hinge(
 
 
 def _hinge(
-    cells: Cells, classes: np.ndarray, thresholds: np.ndarray, z: np.ndarray
+    cells: ScaledCells, classes: np.ndarray, thresholds: np.ndarray, z: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
     pulls = np.zeros(len(z)), np.zeros(thresholds.shape)
     return _smooth_hinge(z, cells.rows, classes, thresholds, *pulls), *pulls
@@ -101,17 +102,15 @@ class M3F(Baseline):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("penalty", self.penalty, optional=True)
-        check_number("max_levels", self.max_levels, whole=True)
-        if self.max_levels < 2:
-            raise ValueError("max_levels must be at least 2.")
+        check_count("max_levels", self.max_levels, 2)
 
-    def _given(self, cells: Cells) -> Settings:
+    def _given(self, cells: ScaledCells) -> Settings:
         return {"max_rank": self.max_rank, "penalty": self.penalty}
 
-    def _stopping(self, cells: Cells, tol: float) -> Stopping:
+    def _stopping(self, cells: ScaledCells, tol: float) -> Stopping:
         return Stopping(tol, MOMENTUM_WINDOW, self.max_iter)
 
-    def _first_thresholds(self, cells: Cells) -> Thresholds:
+    def _first_thresholds(self, cells: ScaledCells) -> Thresholds:
         levels = np.unique(cells.values)
         edges = (levels[1:] + levels[:-1]) / 2
         if len(levels) > self.max_levels:
@@ -123,7 +122,7 @@ class M3F(Baseline):
         return Thresholds(levels, edges, np.tile(spaced, (cells.shape[0], 1)), self.rounded)
 
     def _iterates(
-        self, cells: Cells, settings: Settings, start: Estimate, rng: np.random.Generator
+        self, cells: ScaledCells, settings: Settings, start: Estimate, rng: np.random.Generator
     ) -> Iterator[Iterate]:
         link, penalty = self._first_thresholds(cells), settings["penalty"]
         if isinstance(start.link, Thresholds) and start.link.by_row.shape == link.by_row.shape:

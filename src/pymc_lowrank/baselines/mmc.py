@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pymc_lowrank._checks import check_choice, check_number
 from pymc_lowrank.baselines.base import Baseline
-from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd
+from pymc_lowrank.baselines.cells import ScaledCells
+from pymc_lowrank.baselines.estimate import Estimate
 from pymc_lowrank.baselines.iteration import Iterate, Stopping
 from pymc_lowrank.baselines.link import Link
-from pymc_lowrank.baselines.options import check_choice, check_number
 from pymc_lowrank.baselines.plots import plot_link
 from pymc_lowrank.baselines.proximal import MOMENTUM_WINDOW, ProximalDescent
 from pymc_lowrank.baselines.search import Settings
+from pymc_lowrank.baselines.svd import leading_svd
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -86,16 +88,16 @@ class MMC(Baseline):
     def _in_common_units(self, values: np.ndarray) -> np.ndarray:
         return values if self._by_column else self._loc[0] + self._scale[0] * values
 
-    def _given(self, cells: Cells) -> Settings:
+    def _given(self, cells: ScaledCells) -> Settings:
         return {"rank": self.rank, "penalty": 0.0 if self.method == "one-step" else self.penalty}
 
-    def _stopping(self, cells: Cells, tol: float) -> Stopping:
+    def _stopping(self, cells: ScaledCells, tol: float) -> Stopping:
         # A short step changes the objective little, however far the solution is.
         pace = 1.0 if self.step is None else min(self.step * self.lipschitz * cells.density, 1.0)
         return Stopping(tol * pace, MOMENTUM_WINDOW, self.max_iter)
 
     def _iterates(
-        self, cells: Cells, settings: Settings, start: Estimate, rng: np.random.Generator
+        self, cells: ScaledCells, settings: Settings, start: Estimate, rng: np.random.Generator
     ) -> Iterator[Iterate]:
         rank, penalty = min(settings["rank"], *cells.shape), settings["penalty"]
         if self.method == "one-step":
@@ -122,7 +124,7 @@ class MMC(Baseline):
             cost += estimate.offset_cost(ridge)
             yield Iterate(estimate, squares / 2 + cost, squares)
 
-    def _pull(self, cells: Cells, link: Link | None, z: np.ndarray) -> np.ndarray:
+    def _pull(self, cells: ScaledCells, link: Link | None, z: np.ndarray) -> np.ndarray:
         if link is None:
             return cells.values - self.lipschitz * z
         residual = cells.values - link(z)

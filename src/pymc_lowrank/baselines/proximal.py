@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_lowrank.baselines.estimate import Cells, Estimate, refine_svd, sparse_plus_low_rank
+from pymc_lowrank.baselines.cells import ScaledCells
+from pymc_lowrank.baselines.estimate import Estimate
+from pymc_lowrank.baselines.svd import refine_svd, sparse_plus_low_rank
 
 # Singular vectors followed beyond the current rank, so that new components can come in.
 SPARE = 8
@@ -20,7 +22,7 @@ class ProximalDescent:
 
     Parameters
     ----------
-    cells : Cells
+    cells : ScaledCells
     start : Estimate
     max_rank : int
     offset_ridge : float or None
@@ -34,7 +36,7 @@ class ProximalDescent:
 
     def __init__(
         self,
-        cells: Cells,
+        cells: ScaledCells,
         start: Estimate,
         max_rank: int,
         offset_ridge: float | None,

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_lowrank.baselines.estimate import Cells, Estimate, leading_svd
+from pymc_lowrank._checks import check_number
+from pymc_lowrank.baselines.cells import ScaledCells
+from pymc_lowrank.baselines.estimate import Estimate
 from pymc_lowrank.baselines.iteration import Iterate
-from pymc_lowrank.baselines.options import check_number
 from pymc_lowrank.baselines.search import Settings
 from pymc_lowrank.baselines.spectral import PenalisedSquares
+from pymc_lowrank.baselines.svd import leading_svd
 
 DEFAULT_RANK = 32
 # Spare components only fade. Below this share of the largest they do not count.
@@ -42,7 +44,7 @@ class RelaxedMAP(PenalisedSquares):
         if np.ndim(self.penalty) and (self.max_rank or len(self.penalty) or 1) != len(self.penalty):
             raise ValueError(f"{len(self.penalty)} penalties need that max_rank, of at least 1.")
 
-    def _given(self, cells: Cells) -> Settings:
+    def _given(self, cells: ScaledCells) -> Settings:
         if np.ndim(self.penalty):
             return {"max_rank": len(self.penalty), "penalty": np.sort(self.penalty)}
         cap = self.max_rank or (None if self.penalty is None else DEFAULT_RANK)
@@ -54,7 +56,7 @@ class RelaxedMAP(PenalisedSquares):
         return int((d > NEGLIGIBLE * max(d[0], np.min(self.settings_["penalty"]))).sum())
 
     def _iterates(
-        self, cells: Cells, settings: Settings, start: Estimate, rng: np.random.Generator
+        self, cells: ScaledCells, settings: Settings, start: Estimate, rng: np.random.Generator
     ) -> Iterator[Iterate]:
         rank = min(settings["max_rank"], *cells.shape)
         penalties = np.broadcast_to(settings["penalty"], settings["max_rank"])[:rank].astype(float)
@@ -73,7 +75,7 @@ class RelaxedMAP(PenalisedSquares):
 
 
 def _sweep(
-    cells: Cells, estimate: Estimate, penalties: np.ndarray, ridge: float | None
+    cells: ScaledCells, estimate: Estimate, penalties: np.ndarray, ridge: float | None
 ) -> Estimate:
     """Update d with the u's, and then with the v's."""
     vectors, d = [estimate.u, estimate.v], estimate.d
@@ -92,7 +94,7 @@ def _sweep(
 
 
 def _fill_up(
-    cells: Cells, start: Estimate, penalties: np.ndarray, rng: np.random.Generator
+    cells: ScaledCells, start: Estimate, penalties: np.ndarray, rng: np.random.Generator
 ) -> Estimate:
     """Replace redundant and missing components by residual directions that are worth the cost."""
     rank = len(penalties)

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from pymc_lowrank.baselines.estimate import Cells, Estimate
+from pymc_lowrank.baselines.cells import ScaledCells
+from pymc_lowrank.baselines.estimate import Estimate
 
 type Settings = dict[str, Any]
 
@@ -48,7 +49,7 @@ class Search:
     ----------
     solve : callable
         Fits the training cells, given settings and a solution to start from (or None).
-    validation : Cells
+    validation : ScaledCells
     top_penalty : float or None
         About the least penalty that leaves no component. None if the penalty is not searched.
     """
@@ -56,7 +57,7 @@ class Search:
     def __init__(
         self,
         solve: Callable[[Settings, Solution | None], Solution],
-        validation: Cells,
+        validation: ScaledCells,
         top_penalty: float | None,
     ) -> None:
         self._solve, self._validation, self._top_penalty = solve, validation, top_penalty

@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from pymc_lowrank._checks import check_choice, check_number
 from pymc_lowrank.baselines.base import LOOSER, Baseline
-from pymc_lowrank.baselines.estimate import Cells, Estimate
+from pymc_lowrank.baselines.cells import ScaledCells
+from pymc_lowrank.baselines.estimate import Estimate
 from pymc_lowrank.baselines.iteration import Iterate
-from pymc_lowrank.baselines.options import check_choice, check_number
 from pymc_lowrank.baselines.proximal import ProximalDescent
 from pymc_lowrank.baselines.search import Search, Settings, Solution
 from pymc_lowrank.observations import Observations
@@ -26,7 +27,7 @@ class PenalisedSquares(Baseline):
     max_rank: int | None = None
 
     def _approach(
-        self, cells: Cells, settings: Settings, rng: np.random.Generator
+        self, cells: ScaledCells, settings: Settings, rng: np.random.Generator
     ) -> Solution | None:
         # From a cold start, a small penalty takes a long time to undo an overfit.
         start, factor = None, self._top_penalty(cells, rng) / np.min(settings["penalty"])
@@ -79,7 +80,7 @@ class SoftImpute(PenalisedSquares):
             start = fit._fit(observations, start=start)
         return fits
 
-    def _given(self, cells: Cells) -> Settings:
+    def _given(self, cells: ScaledCells) -> Settings:
         cap = self.max_rank or (None if self.penalty is None else min(cells.shape))
         return {"max_rank": cap, "penalty": self.penalty}
 
@@ -91,7 +92,7 @@ class SoftImpute(PenalisedSquares):
         return settings["penalty"] * d.sum()
 
     def _iterates(
-        self, cells: Cells, settings: Settings, start: Estimate, rng: np.random.Generator
+        self, cells: ScaledCells, settings: Settings, start: Estimate, rng: np.random.Generator
     ) -> Iterator[Iterate]:
         ridge = self._offset_ridge(settings["penalty"])
         descent = ProximalDescent(cells, start, settings["max_rank"], ridge, rng)
@@ -112,7 +113,7 @@ class SoftImpute(PenalisedSquares):
 
 
 def _sweep(
-    cells: Cells, estimate: Estimate, penalties: np.ndarray, ridge: float | None
+    cells: ScaledCells, estimate: Estimate, penalties: np.ndarray, ridge: float | None
 ) -> Estimate:
     """Solve for the rows and then the columns. Balanced factors cost what their spectrum does."""
     a, b = estimate.row_offset, estimate.col_offset
@@ -148,7 +149,7 @@ class HASI(SoftImpute):
         super().__post_init__()
         check_number("beta", self.beta, optional=True)
 
-    def _given(self, cells: Cells) -> Settings:
+    def _given(self, cells: ScaledCells) -> Settings:
         return super()._given(cells) | {"beta": self.beta}
 
     def _thresholds(self, d: np.ndarray, settings: Settings) -> np.ndarray:
@@ -158,7 +159,7 @@ class HASI(SoftImpute):
         return settings["penalty"] * settings["beta"] * np.log1p(d / settings["beta"]).sum()
 
     def _explore(
-        self, search: Search, settings: Settings, train: Cells, rng: np.random.Generator
+        self, search: Search, settings: Settings, train: ScaledCells, rng: np.random.Generator
     ) -> None:
         if self.beta is not None:
             return super()._explore(search, settings, train, rng)
@@ -169,7 +170,7 @@ class HASI(SoftImpute):
             search.walk(search.best.settings | {"beta": beta}, search.best)
 
     def _approach(
-        self, cells: Cells, settings: Settings, rng: np.random.Generator
+        self, cells: ScaledCells, settings: Settings, rng: np.random.Generator
     ) -> Solution | None:
         soft = SoftImpute(
             offsets=self.offsets, solver=self.solver, tol=self.tol, max_iter=self.max_iter

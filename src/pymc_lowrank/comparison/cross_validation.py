@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_lowrank._console import progress_bar
+from pymc_lowrank._checks import check_share
 from pymc_lowrank._warnings import ConvergenceWarning
 from pymc_lowrank.comparison.execution import outcomes
 from pymc_lowrank.comparison.folds import Folds
 from pymc_lowrank.comparison.table import BLANK, report, summarise
 from pymc_lowrank.comparison.trial import Trial, read_method
 from pymc_lowrank.observations import Observations
-from pymc_lowrank.prediction.predictor import central
+from pymc_lowrank.runs.console import progress_bar
 
 
 def compare(
@@ -82,7 +82,7 @@ def compare(
         raise ValueError(f"The reference {reference!r} is not among {list(methods)}.")
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be an Executor or a Dask Client, not {executor!r}.")
-    central(prob)
+    check_share("prob", prob)
     shared = options if executor is None else {"cores": 1} | options
     entries = [read_method(name, method, shared) for name, method in methods.items()]
     rng = np.random.default_rng(random_seed)

@@ -10,15 +10,16 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 
-from pymc_lowrank import _model_choice, diagnostics
+from pymc_lowrank import diagnostics
 from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank.comparison.folds import Folds
 from pymc_lowrank.completion import complete
 from pymc_lowrank.observations import Observations
+from pymc_lowrank.runs import model_choice
 
 SCORES = ["rmse", "nmae", "log_density", "coverage"]
 # What `complete` accepts with a model that the user wrote: not the options of the builders.
-_RUN_OPTIONS = {*_model_choice.RUN_OPTIONS, "cores", "scratch"} - {"max_rank"}
+_RUN_OPTIONS = {*model_choice.RUN_OPTIONS, "cores", "scratch"} - {"max_rank"}
 
 
 def read_method(name: Hashable, method: Any, shared: dict[str, Any]) -> Any:
@@ -36,7 +37,7 @@ def read_method(name: Hashable, method: Any, shared: dict[str, Any]) -> Any:
         )
     if "checkpoint" in options:
         raise TypeError("The fits of a comparison cannot share a checkpoint.")
-    if "model" in options and _model_choice.name_of(options["model"]) is None:
+    if "model" in options and model_choice.name_of(options["model"]) is None:
         return {key: value for key, value in shared.items() if key in _RUN_OPTIONS} | own
     return options
 

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_lowrank import _memory
+from pymc_lowrank._checks import check_choice
 from pymc_lowrank.diagnostics.ranks import live_components
 from pymc_lowrank.diagnostics.source import as_posterior, by_draw, labels, latent_unit, thinned
 from pymc_lowrank.diagnostics.spectrum import balanced, centred, is_centred, over_draws
@@ -92,8 +93,7 @@ def aligned_factors(
         of one, and `loading` (col, component), in the units of `singular_values`. Their product is
         the low-rank part. Components come largest first, each with its largest loading positive.
     """
-    if rotation not in ("principal", "varimax"):
-        raise ValueError(f'rotation must be "principal" or "varimax", not {rotation!r}.')
+    check_choice("rotation", rotation, ("principal", "varimax"))
     posterior = as_posterior(fit)
     components, (m, n) = live_components(posterior, components), posterior.shape
     shape, dtype = (posterior.samples, m + n, components), posterior.factor_dtype

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from pymc_lowrank import _labels, _memory
+from pymc_lowrank._checks import check_count
 from pymc_lowrank.diagnostics.canvas import panels, whole_ticks
 from pymc_lowrank.diagnostics.geometry import gram
-from pymc_lowrank.diagnostics.source import as_posterior, check_count, thinned
+from pymc_lowrank.diagnostics.source import as_posterior, thinned
 from pymc_lowrank.inference.extra import Extra
 from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.scaling import is_by_column
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -41,10 +43,9 @@ def plot_gram(fit: Any, components: int | None = None, *, ax: Any = None) -> "Pl
     return collection
 
 
-def _shown(labels: pd.Index, seen: np.ndarray, wanted: Any, most: int, axis: str) -> np.ndarray:
+def _shown(labels: pd.Index, counts: np.ndarray, wanted: Any, most: int, axis: str) -> np.ndarray:
     """Pick the positions asked for or else the best observed, in their own order."""
     if wanted is None:
-        counts = np.bincount(seen, minlength=len(labels))
         return np.sort(np.argsort(-counts, kind="stable")[:most])
     if not len(positions := pd.unique(_labels.find(labels, wanted, axis))):
         raise ValueError(f"No {axis} was asked for.")
@@ -113,11 +114,11 @@ def plot_completion(
 
     posterior, most = as_posterior(fit), check_count("max_size", max_size)
     data = posterior.observations
-    i = _shown(data.row_labels, data.rows, rows, most, "row")
-    j = _shown(data.col_labels, data.cols, cols, most, "column")
+    i = _shown(data.row_labels, data.counts[0], rows, most, "row")
+    j = _shown(data.col_labels, data.counts[1], cols, most, "column")
     matrices = _matrices(posterior, i, j, extra)
     loc, scale = posterior.constant("loc"), posterior.constant("scale")
-    if standardized := bool(np.ptp(loc) or np.ptp(scale)):
+    if standardized := is_by_column(loc, scale):
         matrices[:2] -= loc[j]
         matrices /= scale[j]
     collection, axes = panels(ax, 3, (3.9, 3.5))

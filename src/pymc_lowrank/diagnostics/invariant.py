@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_lowrank._checks import check_count
 from pymc_lowrank.diagnostics.likelihood import map_log_likelihood
 from pymc_lowrank.diagnostics.ranks import rank
 from pymc_lowrank.diagnostics.source import (
     as_posterior,
     by_draw,
-    check_count,
     latent_unit,
     some_cells,
     value_unit,
@@ -136,7 +136,7 @@ def invariants(
     posterior = as_posterior(fit)
     if components is None:
         components = leading(rank(posterior).estimate)
-    check_count("components", components, posterior.truncation)
+    check_count("components", components, most=posterior.truncation)
     check_count("cells", cells)
     partial = extra is None and "extra_terms" in posterior.traits
     found = _named(posterior, var_names) | _noise(posterior)

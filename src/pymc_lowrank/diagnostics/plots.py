@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import xarray as xr
 
+from pymc_lowrank._checks import check_choice, check_share
 from pymc_lowrank.diagnostics.canvas import panels, whole_ticks
 from pymc_lowrank.diagnostics.invariant import frozen_by_mcem
 from pymc_lowrank.diagnostics.ranks import RANK_DRAWS, rank
@@ -22,8 +23,7 @@ def _interval(values: np.ndarray, prob: float | None, kind: str | None) -> tuple
 
     prob = az.rcParams["stats.ci_prob"] if prob is None else prob
     kind = az.rcParams["stats.ci_kind"] if kind is None else kind
-    if kind not in ("eti", "hdi"):
-        raise ValueError(f'ci_kind must be "eti" or "hdi", not {kind!r}.')
+    check_choice("ci_kind", kind, ("eti", "hdi"))
     limits = getattr(az, kind)(xr.DataArray(values, dims=["sample", "k"]), prob, dim="sample")
     return limits.transpose(..., "k").values, f"{prob:.0%} {kind.upper()}"
 
@@ -144,8 +144,7 @@ def plot_calibration(
     from arviz_stats import ecdf_utils
 
     prob = rcParams["stats.envelope_prob"] if envelope_prob is None else envelope_prob
-    if not 0 < prob < 1:
-        raise ValueError(f"envelope_prob must lie between 0 and 1, not {prob}.")
+    check_share("envelope_prob", prob)
     pit = score_cells(fit, test, **kwargs)["pit"].to_numpy()
     grid, rng = np.linspace(0, 1, 101)[1:-1], np.random.default_rng(0)
     # The level needed at each point hardly changes beyond a few thousand values.

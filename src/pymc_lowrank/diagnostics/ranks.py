@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from pymc_lowrank.diagnostics.source import as_posterior, check_count, thinned
+from pymc_lowrank._checks import check_choice, check_count
+from pymc_lowrank.diagnostics.source import as_posterior, thinned
 from pymc_lowrank.diagnostics.spectrum import largest_rank, spectra
 from pymc_lowrank.diagnostics.threshold import signal_and_noise
 from pymc_lowrank.inference.posterior import Posterior
@@ -70,8 +71,7 @@ def rank(fit: Any, *, rule: Literal["threshold", "ratio"] = "threshold") -> Rank
         rule of Song and Zhu (2016): sort d, and cut where neighbours have the largest ratio. It
         cannot answer 0, and is misled by large ratios between dead components.
     """
-    if rule not in ("threshold", "ratio"):
-        raise ValueError(f'rule must be "threshold" or "ratio", not {rule!r}.')
+    check_choice("rule", rule, ("threshold", "ratio"))
     posterior = as_posterior(fit)
     truncation, draws = posterior.truncation, thinned(posterior, RANK_DRAWS)
     inferred = "fixed_rank" not in posterior.traits
@@ -93,7 +93,7 @@ def rank(fit: Any, *, rule: Literal["threshold", "ratio"] = "threshold") -> Rank
 def live_components(posterior: Posterior, components: int | None) -> int:
     """Check a number of components, which is the inferred rank by default."""
     if components is not None:
-        return check_count("components", components, posterior.truncation)
+        return check_count("components", components, most=posterior.truncation)
     if not (estimate := rank(posterior).estimate):
         raise ValueError("The inferred rank is 0, so no component is live. Pass `components`.")
     return estimate

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from pymc_lowrank._checks import check_share
 from pymc_lowrank._labels import UnknownLabelError
 from pymc_lowrank.diagnostics.source import as_posterior
 from pymc_lowrank.inference.extra import Extra
@@ -26,7 +27,7 @@ def _crps(draws: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 def _locate(posterior: Posterior, test: Observations) -> tuple[np.ndarray, np.ndarray]:
     try:
-        return posterior.observations.locate(test.row_labels[test.rows], test.col_labels[test.cols])
+        return posterior.observations.locate(*test.cell_labels)
     except UnknownLabelError as error:
         raise UnknownLabelError(
             f"{error} To score rows or columns that have no training data, read all the data as "
@@ -122,12 +123,11 @@ def score(
         crps (lower is better) and coverage. A class that straddles an end of the interval counts
         in part, so that coverage is `prob` for any calibrated fit.
     """
-    if not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, such as 0.9, not {prob}.")
+    check_share("prob", prob)
     test = Observations.coerce(test)
     span = _span(value_range, test.values)
     if hasattr(fit, "predict") and not hasattr(fit, "posterior"):
-        mean = fit.predict(test.row_labels[test.rows], test.col_labels[test.cols])
+        mean = fit.predict(*test.cell_labels)
         density = crps = coverage = np.nan
     else:
         table = _cell_scores(as_posterior(fit), test, np.random.default_rng(random_seed), extra)

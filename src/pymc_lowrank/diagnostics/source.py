@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_lowrank._checks import check_count
 from pymc_lowrank.inference.posterior import Posterior
 
 
@@ -20,14 +21,6 @@ def as_posterior(fit: Any) -> Posterior:
             f"not {type(fit).__name__}."
         )
     return posterior
-
-
-def check_count(name: str, value: Any, most: float = np.inf) -> int:
-    """Refuse anything but a whole number from 1 to `most`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 0 < value <= most:
-        limits = "of at least 1" if most == np.inf else f"from 1 to {most}"
-        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}.")
-    return int(value)
 
 
 def thinned(posterior: Posterior, most: int) -> slice:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
-from pymc_lowrank._threads import run_chunks
+from pymc_lowrank._threads import run_chunks, single_threaded_blas
 from pymc_lowrank.diagnostics.source import as_posterior, by_draw, latent_unit
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.trace import ALL
@@ -29,7 +28,7 @@ def over_draws(
         results[i] += map(function, *posterior.factors(blocks[i]), numbers)
 
     # These matrices are too thin for BLAS threads to pay.
-    with threadpool_limits(1, "blas"):
+    with single_threaded_blas():
         run_chunks(work, len(blocks))
     return [result for block in results for result in block]
 
@@ -85,13 +84,6 @@ def balanced(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return left @ (right_root.T @ q.T * shrink), right @ (left_root.T @ p * shrink)
 
 
-def line_counts(posterior: Posterior) -> list[np.ndarray]:
-    """Count the observations in each row, and in each column."""
-    data = posterior.observations
-    sides = zip((data.rows, data.cols), posterior.shape, strict=True)
-    return [np.bincount(positions, minlength=size) for positions, size in sides]
-
-
 def _precision(posterior: Posterior, dim: str, draws: slice) -> np.ndarray:
     """Return each row's or column's own noise precision, as samples x rows."""
     if f"{dim}_noise" in posterior:
@@ -106,7 +98,7 @@ def _typical(precision: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def typical_noise(posterior: Posterior, draws: slice = ALL) -> np.ndarray:
     """Return the geometric mean of the noise scale over the observed cells: sigma, if shared."""
     sigma = posterior.values("sigma", draws).astype(np.float64)
-    for dim, counts in zip(DIMS, line_counts(posterior), strict=True):
+    for dim, counts in zip(DIMS, posterior.observations.counts, strict=True):
         sigma /= np.sqrt(_typical(_precision(posterior, dim, draws), counts))
     return sigma
 
@@ -114,13 +106,12 @@ def typical_noise(posterior: Posterior, draws: slice = ALL) -> np.ndarray:
 def spectra(posterior: Posterior, draws: slice = ALL, weighted: bool = False) -> np.ndarray:
     """Return the singular values on the working scale, as samples x components."""
     centre = is_centred(posterior)
-    counts = line_counts(posterior) if weighted else []
 
     def weights(side: int, sample: int) -> np.ndarray | None:
         if not weighted:
             return None
         own = _precision(posterior, DIMS[side], slice(sample, sample + 1))[0]
-        seen = counts[side]
+        seen = posterior.observations.counts[side]
         return seen / seen[seen > 0].mean() * own / _typical(own, seen)
 
     def values(left: np.ndarray, right: np.ndarray, sample: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_lowrank.diagnostics.source import some_cells
-from pymc_lowrank.diagnostics.spectrum import largest_rank, line_counts, spectra, typical_noise
+from pymc_lowrank.diagnostics.spectrum import largest_rank, spectra, typical_noise
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.trace import ALL
 
@@ -54,7 +54,7 @@ def _above_the_bulk(values: np.ndarray, threshold: float, reach: float) -> float
 def signal_and_noise(posterior: Posterior, draws: slice = ALL) -> tuple[np.ndarray, np.ndarray]:
     """Return each sample's weighted singular values, and the threshold for them."""
     values = spectra(posterior, draws, weighted=True)
-    area = np.prod([float(np.count_nonzero(counts)) for counts in line_counts(posterior)])
+    area = np.prod([float(np.count_nonzero(counts)) for counts in posterior.observations.counts])
     noise = typical_noise(posterior, draws) / np.sqrt(_information(posterior, draws))
     edge = noise * area**0.25 / np.sqrt(len(posterior.observations) / area)
     if "U_precision" not in posterior:

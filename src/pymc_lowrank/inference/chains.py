@@ -16,10 +16,9 @@ from pymc.step_methods.state import DataClassState
 from pymc.util import RandomGeneratorState, get_state_from_generator, random_generator_from_state
 
 from pymc_lowrank._threads import run_chunks
-from pymc_lowrank.inference import LowRankGibbs
+from pymc_lowrank.inference.gibbs.step import LowRankGibbs
+from pymc_lowrank.inference.gibbs.symbols import Point
 from pymc_lowrank.inference.graph import start_point
-
-type Point = dict[str, np.ndarray]
 
 
 class Chain:

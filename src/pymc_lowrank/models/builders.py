@@ -1,6 +1,7 @@
 """The four models. Each returns a plain `pm.Model`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pymc as pm
@@ -36,24 +37,30 @@ def _observe(cells: Cells, offsets: bool) -> None:
     cells.observe(cells.product() + cells.offsets() if offsets else cells.product())
 
 
+def _spectral(
+    data: Any, max_rank: int, spectrum: Callable[..., Any], offsets: bool, options: dict[str, Any]
+) -> pm.Model:
+    with pm.Model(model=None) as model:
+        cells = Cells(data, max_rank, **options)
+        cells.prior("d", partial(spectrum, cells), cells.spectrum_scale, ("component",))
+        for axis in AXES:
+            factors.ball(cells, axis)
+        _observe(cells, offsets)
+    return model
+
+
 @_with_arguments
 def adaptive_spectral(
     data: Any, max_rank: int = 32, *, offsets: bool = True, **options: Any
 ) -> pm.Model:
     """Build adaptive spectral regularization (GASR): each component has its own shrinkage."""
 
-    def spectrum(name: str, dims: priors.Dims, scale: float) -> Any:
+    def spectrum(cells: Cells, name: str, dims: priors.Dims, scale: float) -> Any:
         a = cells.prior("a", priors.log_normal)
         b = cells.prior("b", priors.log_normal, scale / 10)
         return pm.Exponential(name, pm.Gamma("gamma", a, b, dims=dims), dims=dims)
 
-    with pm.Model(model=None) as model:
-        cells = Cells(data, max_rank, **options)
-        cells.prior("d", spectrum, cells.spectrum_scale, ("component",))
-        for axis in AXES:
-            factors.ball(cells, axis)
-        _observe(cells, offsets)
-    return model
+    return _spectral(data, max_rank, spectrum, offsets, options)
 
 
 @_with_arguments
@@ -62,16 +69,10 @@ def relaxed_spectral(
 ) -> pm.Model:
     """Build relaxed spectral regularization: one shrinkage for all, as in the nuclear norm."""
 
-    def spectrum(name: str, dims: priors.Dims, scale: float) -> Any:
+    def spectrum(cells: Cells, name: str, dims: priors.Dims, scale: float) -> Any:
         return pm.Exponential(name, cells.prior("rate", priors.log_normal, 1 / scale), dims=dims)
 
-    with pm.Model(model=None) as model:
-        cells = Cells(data, max_rank, **options)
-        cells.prior("d", spectrum, cells.spectrum_scale, ("component",))
-        for axis in AXES:
-            factors.ball(cells, axis)
-        _observe(cells, offsets)
-    return model
+    return _spectral(data, max_rank, spectrum, offsets, options)
 
 
 @_with_arguments

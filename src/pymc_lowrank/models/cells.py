@@ -1,8 +1,6 @@
 """The observed cells inside a PyMC model: what every model starts from and ends with."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,14 +8,16 @@ import pandas as pd
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
-from pymc_lowrank.models import factors, features, formulas, likelihoods, priors, structure
+from pymc_lowrank._checks import check_count
+from pymc_lowrank.models import factors, features, formulas, likelihoods, structure
 from pymc_lowrank.models.formulas import AXES
-from pymc_lowrank.models.priors import Dims, Prior
+from pymc_lowrank.models.parts import Parts
+from pymc_lowrank.models.priors import Prior
 from pymc_lowrank.observations import Observations
 from pymc_lowrank.scaling import Standardize, column_scaling
 
 
-class Cells:
+class Cells(Parts):
     """Put a table's observed cells, dims and scaling into the current model.
 
     Every builder is `Cells`, then factors named U and V and perhaps a spectrum named d, then
@@ -60,14 +60,6 @@ class Cells:
     ...     x = cells.observe(cells.product() + cells.offsets())
     """
 
-    model: pm.Model
-    likelihood: likelihoods.Likelihood
-    rank: int
-    unit: float
-    spectrum_scale: float
-    factor_scale: float
-    _priors: dict[str, Prior]
-
     def __init__(
         self,
         data: Any,
@@ -83,40 +75,26 @@ class Cells:
         col_features: Any = None,
         mask_features: bool = False,
     ) -> None:
-        if not isinstance(max_rank, Integral) or max_rank < 1:
-            raise ValueError(f"max_rank must be a whole number of at least 1, not {max_rank!r}.")
-        self.model = model = pm.modelcontext(None)
+        max_rank = check_count("max_rank", max_rank)
         self.observations = obs = Observations.coerce(data)
         self.likelihood = likelihoods.Likelihood(obs, likelihood, noise, lower, upper)
-        self.rank = min(int(max_rank), *obs.shape)
-        self._priors = dict(priors or {})
-        self._replaceable: list[str] = []
+        unit = 1.0
+        if not (standardize or self.likelihood.is_discrete):
+            unit = float(np.linalg.norm(obs.values) / np.sqrt(len(obs))) or 1.0
+        super().__init__(min(max_rank, *obs.shape), unit, priors or {})
 
         labels = {"row": _coordinate(obs.row_labels), "col": _coordinate(obs.col_labels)}
-        model.add_coords(labels | {"component": range(self.rank)})
-        model.add_coord("cell", length=len(obs))
+        self.model.add_coords(labels | {"component": range(self.rank)})
+        self.model.add_coord("cell", length=len(obs))
         pm.Data("row_index", obs.rows, dims="cell")
         pm.Data("col_index", obs.cols, dims="cell")
         loc, scale = column_scaling(obs, False if self.likelihood.is_discrete else standardize)
         pm.Data("loc", loc, dims="col")
         pm.Data("scale", scale, dims="col")
-        self.unit = 1.0
-        if not (standardize or self.likelihood.is_discrete):
-            self.unit = float(np.linalg.norm(obs.values) / np.sqrt(len(obs))) or 1.0
         self.spectrum_scale = self.unit * float(np.prod(obs.shape, dtype=float) / self.rank) ** 0.5
         self.factor_scale = (self.unit**2 / self.rank) ** 0.25
         features.add(obs, "row", row_features, mask_features)
         features.add(obs.transpose(), "col", col_features, mask_features)
-
-    def prior(self, name: str, default: Prior, scale: Any = 1.0, dims: Dims = ()) -> Any:
-        """Make a variable from the user's prior for it, or else from `default`.
-
-        A variable that the model already has by that name is used as it is.
-        """
-        if name in self.model.named_vars:
-            return self.model[name]
-        self._replaceable.append(name)
-        return priors.create(self._priors.get(name, default), name, dims, scale)
 
     def product(self) -> TensorVariable:
         """Sum U·d·V at the observed cells, from the model's variables with those names."""
@@ -131,10 +109,10 @@ class Cells:
 
     def offsets(self) -> TensorVariable:
         """Make an offset for each row and each column, and add them up at the observed cells."""
-        row, col = (
-            formulas.at_cells(self.model, factors.offset(self, axis.dim), axis.dim) for axis in AXES
-        )
-        return row + col
+        row = factors.offset(self, "row", has_mean=False)
+        # One overall level is enough, and an ordinal model has it in its cut points.
+        col = factors.offset(self, "col", has_mean=self.likelihood.name != "ordinal")
+        return formulas.at_cells(self.model, row, "row") + formulas.at_cells(self.model, col, "col")
 
     def observe(self, z: TensorVariable) -> TensorVariable:
         """Add the noise and the observed variable x, and tell `pm.sample` about the Gibbs step.
@@ -148,13 +126,7 @@ class Cells:
         if extra is None:
             raise ValueError("z must be a sum in which cells.product() is one term.")
         x = self.likelihood.observe(self, z)
-        for name in self._priors.keys() - self._replaceable:
-            close = get_close_matches(str(name), self._replaceable, n=1)
-            raise ValueError(
-                f"The model has no prior named {name!r}. "
-                + (f"Did you mean {close[0]!r}? " if close else "")
-                + f"It has {', '.join(self._replaceable)}."
-            )
+        self._refuse_unused_priors()
         traits = self.likelihood.traits + ["extra_terms"] * bool(extra)
         traits += ["fixed_rank"] * structure.has_fixed_rank(self.model)
         self.model.add_coord("trait", traits)

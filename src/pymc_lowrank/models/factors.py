@@ -1,78 +1,71 @@
 """Priors on one side's factors and offsets, with a regression on its features if it has any."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
 from pymc_lowrank.models import formulas, priors
 from pymc_lowrank.models.formulas import Axis
+from pymc_lowrank.models.parts import Parts
 from pymc_lowrank.models.unit_ball import UnitBall
-
-if TYPE_CHECKING:
-    from pymc_lowrank.models.cells import Cells
 
 # The prior mean of BPMF's rows weighs as much as this many rows.
 _MEAN_WEIGHT = 2.0
 
 
-def _features(cells: "Cells", dim: str) -> TensorVariable | None:
-    return cells.model.named_vars.get(f"{dim}_features")
+def _features(parts: Parts, dim: str) -> TensorVariable | None:
+    return parts.model.named_vars.get(f"{dim}_features")
 
 
-def ball(cells: "Cells", axis: Axis) -> TensorVariable:
+def ball(parts: Parts, axis: Axis) -> TensorVariable:
     """Make factors uniform on the unit ball. With features, their coefficients share the ball."""
     dim, name = axis
-    if (features := _features(cells, dim)) is None:
+    if (features := _features(parts, dim)) is None:
         return UnitBall(name, dims=("component", dim))
-    cells.model.add_coord(f"{dim}_and_feature", length=sum(features.get_value(borrow=True).shape))
+    parts.model.add_coord(f"{dim}_and_feature", length=sum(features.get_value(borrow=True).shape))
     UnitBall(f"{name}_ball", dims=("component", f"{dim}_and_feature"))
-    cells.prior(f"{name}_coef_sd", priors.log_normal)
-    factors, coefficients = formulas.ball_with_features(cells.model, axis)
+    parts.prior(f"{name}_coef_sd", priors.log_normal)
+    factors, coefficients = formulas.ball_with_features(parts.model, axis)
     pm.Deterministic(f"{name}_coef", coefficients, dims=(f"{dim}_feature", "component"))
     return pm.Deterministic(name, factors, dims=("component", dim))
 
 
-def independent(cells: "Cells", axis: Axis, sd: TensorVariable) -> TensorVariable:
+def independent(parts: Parts, axis: Axis, sd: TensorVariable) -> TensorVariable:
     """Make normal factors with one `sd`, or one for each component."""
     dim, name = axis
     mean = 0.0
-    if (features := _features(cells, dim)) is not None:
-        coef_sd = sd * cells.prior(f"{name}_coef_sd", priors.log_normal)
+    if (features := _features(parts, dim)) is not None:
+        coef_sd = sd * parts.prior(f"{name}_coef_sd", priors.log_normal)
         mean = features @ pm.Normal(
             f"{name}_coef", 0, coef_sd, dims=(f"{dim}_feature", "component")
         )
     return pm.Normal(name, mean, sd, dims=(dim, "component"))
 
 
-def normal_wishart(cells: "Cells", axis: Axis) -> TensorVariable:
+def normal_wishart(parts: Parts, axis: Axis) -> TensorVariable:
     """Make multivariate normal factors, with a Normal-Wishart prior on their mean and precision."""
     dim, name = axis
-    cells.model.add_coord("component_bis", range(cells.rank))
-    zero, scale = np.zeros(cells.rank), np.eye(cells.rank) / cells.unit
+    parts.model.add_coord("component_bis", range(parts.rank))
+    zero, scale = np.zeros(parts.rank), np.eye(parts.rank) / parts.unit
     precision = pm.Wishart(
-        f"{name}_precision", cells.rank, scale, dims=("component", "component_bis")
+        f"{name}_precision", parts.rank, scale, dims=("component", "component_bis")
     )
     mean = pm.MvNormal(f"{name}_mean", zero, tau=_MEAN_WEIGHT * precision, dims="component")
-    if (features := _features(cells, dim)) is not None:
-        tau = cells.prior(f"{name}_coef_sd", priors.log_normal) ** -2 * precision
+    if (features := _features(parts, dim)) is not None:
+        tau = parts.prior(f"{name}_coef_sd", priors.log_normal) ** -2 * precision
         dims = f"{dim}_feature", "component"
         mean = mean + features @ pm.MvNormal(f"{name}_coef", zero, tau=tau, dims=dims)
     return pm.MvNormal(name, mean, tau=precision, dims=(dim, "component"))
 
 
-def offset(cells: "Cells", dim: str) -> TensorVariable:
+def offset(parts: Parts, dim: str, has_mean: bool) -> TensorVariable:
     """Make a partially pooled offset for each row or column."""
     name = f"{dim}_offset"
-    if name in cells.model.named_vars:
-        return cells.model[name]
-    mean = 0.0
-    # One overall level is enough, and an ordinal model has it in its cut points.
-    if dim == "col" and cells.likelihood.name != "ordinal":
-        mean = cells.prior(f"{name}_mean", priors.normal, cells.unit)
-    if (features := _features(cells, dim)) is not None:
-        coef_sd = cells.prior(f"{name}_coef_sd", priors.half_normal, cells.unit)
+    if name in parts.model.named_vars:
+        return parts.model[name]
+    mean = parts.prior(f"{name}_mean", priors.normal, parts.unit) if has_mean else 0.0
+    if (features := _features(parts, dim)) is not None:
+        coef_sd = parts.prior(f"{name}_coef_sd", priors.half_normal, parts.unit)
         mean = mean + features @ pm.Normal(f"{name}_coef", 0, coef_sd, dims=f"{dim}_feature")
-    sd = cells.prior(f"{name}_sd", priors.half_normal, cells.unit)
+    sd = parts.prior(f"{name}_sd", priors.half_normal, parts.unit)
     return pm.Normal(name, mean, sd, dims=dim)

@@ -104,7 +104,7 @@ def _align(given: Any, labels: pd.Index, dim: str) -> pd.DataFrame:
                 f"{dim}_features has {len(given):,} unlabelled lines for {len(labels):,} {dim}s."
             )
         return pd.DataFrame(given, index=labels)
-    index = _tables.check_labels(given.index, f"{dim}_features")
+    index = _labels.check_labels(given.index, f"{dim}_features")
     if not labels.isin(index).any():
         _labels.find(index, labels, f"{dim}_features")
     return pd.DataFrame(given).reindex(labels)
@@ -130,9 +130,9 @@ def _encode(table: pd.DataFrame, dim: str, known: pd.Index | None = None) -> pd.
                 str(name): (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.days
             }
         else:
-            new = {str(name): _numbers(column, f"{dim} feature {_tables.show(name)}")}
+            new = {str(name): _numbers(column, f"{dim} feature {_labels.show(name)}")}
         if known is not None and not (new and known.isin(new).any()):
-            raise ValueError(f"The model has no {dim} feature {_tables.show(name)} of that type.")
+            raise ValueError(f"The model has no {dim} feature {_labels.show(name)} of that type.")
         parts |= new
         variables += [str(name)] * len(new)
     if len(variables) != len(parts):
@@ -147,7 +147,7 @@ def _encode(table: pd.DataFrame, dim: str, known: pd.Index | None = None) -> pd.
 
 def _numbers(column: pd.Series, what: str) -> np.ndarray:
     def name_entry(position: int) -> str:
-        return f"{what} at {_tables.show(column.index[position])}"
+        return f"{what} at {_labels.show(column.index[position])}"
 
     numbers = _tables.to_numbers(column, name_entry)
     if np.isinf(numbers).any():
@@ -158,7 +158,7 @@ def _numbers(column: pd.Series, what: str) -> np.ndarray:
 def _check_width(count: int, width: int, dim: str, last: Any) -> None:
     if width > MOST_FEATURES:
         raise ValueError(
-            f"With {_tables.show(last)}, {dim}_features makes {width:,} features, and the limit is "
+            f"With {_labels.show(last)}, {dim}_features makes {width:,} features, and the limit is "
             f"{MOST_FEATURES:,}. Leave out names and identifiers."
         )
     _memory.require(24 * count * width, f"{width:,} features of {count:,} {dim}s")

@@ -1,18 +1,17 @@
 """The variables between the latent matrix and the data: noise, cut points, link and limits."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
 from scipy.special import ndtri
 
+from pymc_lowrank._checks import check_choice
 from pymc_lowrank.models import formulas, priors
 from pymc_lowrank.models.limits import read_limit
+from pymc_lowrank.models.parts import Parts
 from pymc_lowrank.observations import Observations
-
-if TYPE_CHECKING:
-    from pymc_lowrank.models.cells import Cells
 
 LIKELIHOODS = ("normal", "student_t", "binary", "ordinal", "monotone")
 NOISES = {"shared": (), "row": ("row",), "col": ("col",), "both": ("row", "col")}
@@ -25,9 +24,8 @@ class Likelihood:
     """A choice of likelihood, checked against the data. See `Cells` for the arguments."""
 
     def __init__(self, obs: Observations, name: str, noise: str, lower: Any, upper: Any) -> None:
-        for argument, value, choices in ("likelihood", name, LIKELIHOODS), ("noise", noise, NOISES):
-            if value not in tuple(choices):
-                raise ValueError(f"{argument} must be one of {', '.join(choices)}, not {value!r}.")
+        check_choice("likelihood", name, LIKELIHOODS)
+        check_choice("noise", noise, NOISES)
         self.name, self.noisy_dims = name, NOISES[noise]
         self.is_discrete = name in ("binary", "ordinal")
         given = {"lower": lower, "upper": upper}
@@ -43,35 +41,35 @@ class Likelihood:
             self.levels = _levels(obs.values, name)
             self.values = np.searchsorted(self.levels, obs.values)
 
-    def observe(self, cells: "Cells", z: TensorVariable) -> TensorVariable:
+    def observe(self, parts: Parts, z: TensorVariable) -> TensorVariable:
         """Add this likelihood's variables to the model, and last of all the observed x."""
-        model = cells.model
+        model = parts.model
         needed = {"nu": self.name == "student_t", "link": self.name == "monotone"}
         needed |= {"cutpoints": self.is_discrete, "lower": False, "upper": False}
         for name, is_needed in needed.items():
             if name in model.named_vars and not is_needed:
                 raise ValueError(f"The name {name!r} is kept for a likelihood: rename yours.")
         if self.is_discrete:
-            self._classes(cells)
+            self._classes(parts)
         else:
-            cells.prior("sigma", priors.half_normal, cells.unit)
+            parts.prior("sigma", priors.half_normal, parts.unit)
         for dim in self.noisy_dims:
             if f"{dim}_noise" not in model.named_vars:
-                shape = cells.prior(f"{dim}_noise_shape", _noise_shape)
+                shape = parts.prior(f"{dim}_noise_shape", _noise_shape)
                 pm.Gamma(f"{dim}_noise", shape, shape, dims=dim)
         if self.name == "student_t":
             # Below 3, spare components end up supplying the Gaussian core that real noise has.
-            cells.prior("nu", lambda name: 3 + pm.Gamma("nu_excess", 2, 0.1))
+            parts.prior("nu", lambda name: 3 + pm.Gamma("nu_excess", 2, 0.1))
         if self.name == "monotone":
-            _link(cells)
+            _link(parts)
         for side, (limit, dims) in self.limits.items():
             pm.Data(side, limit, dims=dims)
         x = formulas.observation(model, z)
         return model.register_rv(x, "x", observed=self.values, dims=("cell",))
 
-    def _classes(self, cells: "Cells") -> None:
+    def _classes(self, parts: Parts) -> None:
         count = len(self.levels)
-        cells.model.add_coords({"level": range(count), "cut": range(count - 1)})
+        parts.model.add_coords({"level": range(count), "cut": range(count - 1)})
         pm.Data("levels", self.levels, dims="level")
         pm.Data("sigma", np.array(1.0))
         if self.name == "binary":
@@ -81,14 +79,14 @@ class Likelihood:
         def cutpoints(name: str, dims: priors.Dims) -> TensorVariable:
             # Where they would lie if z explained a third of the variance.
             guess = 1.25 * ndtri(np.cumsum(np.bincount(self.values))[:-1] / len(self.values))
-            first = cells.prior("first_cutpoint", lambda name: pm.Normal(name, guess[0], 3))
+            first = parts.prior("first_cutpoint", lambda name: pm.Normal(name, guess[0], 3))
             if count == 2:
                 return first[None]
-            cells.model.add_coord("gap", range(count - 2))
-            gaps = cells.prior("cutpoint_gaps", priors.log_normal, np.diff(guess), ("gap",))
+            parts.model.add_coord("gap", range(count - 2))
+            gaps = parts.prior("cutpoint_gaps", priors.log_normal, np.diff(guess), ("gap",))
             return formulas.ascending(first, gaps)
 
-        cells.prior("cutpoints", cutpoints, dims=("cut",))
+        parts.prior("cutpoints", cutpoints, dims=("cut",))
 
 
 def _noise_shape(name: str) -> TensorVariable:
@@ -110,11 +108,11 @@ def _levels(values: np.ndarray, name: str) -> np.ndarray:
     return levels
 
 
-def _link(cells: "Cells") -> None:
+def _link(parts: Parts) -> None:
     """Make a rising, piecewise linear function, whose prior mean is close to the identity."""
-    knots = cells.unit * _KNOTS
-    cells.model.add_coords({"knot": range(len(knots)), "piece": range(len(knots) - 1)})
+    knots = parts.unit * _KNOTS
+    parts.model.add_coords({"knot": range(len(knots)), "piece": range(len(knots) - 1)})
     pm.Data("link_knots", knots, dims="knot")
-    first = pm.Normal("link_start", knots[0], 8 * cells.unit)
+    first = pm.Normal("link_start", knots[0], 8 * parts.unit)
     steps = pm.Exponential("link_steps", 1 / np.diff(knots), dims="piece")
     pm.Deterministic("link", formulas.ascending(first, steps), dims="knot")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_lowrank import _labels, _tables
+from pymc_lowrank import _labels
 from pymc_lowrank.observations import Observations
 
 
@@ -28,10 +28,9 @@ def read_limit(obs: Observations, side: str, given: Any) -> tuple[np.ndarray, tu
             at_cells = limit[obs.cols]
     if (beyond := outward * obs.values > outward * at_cells).any():
         first = beyond.argmax()
-        cell = _tables.name_cell(obs.row_labels[obs.rows[first]], obs.col_labels[obs.cols[first]])
         raise ValueError(
-            f"The cell at {cell} holds {obs.values[first]}, beyond its {side} limit of "
-            f"{at_cells[first]}. A censored value must equal its limit."
+            f"{obs.describe(first)}, beyond its {side} limit of {at_cells[first]}. A censored "
+            "value must equal its limit."
         )
     return limit, dims
 

@@ -5,6 +5,7 @@ import numpy as np
 from pymc_lowrank.inference.extra import Extra
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.predictive import Predictive
+from pymc_lowrank.scaling import is_by_column
 
 # Enough cells to measure the spread of z to about 1%.
 _CELLS = 5000
@@ -18,7 +19,7 @@ def link_at(posterior: Posterior, grid: np.ndarray, col: int | None, extra: Extr
     """
     if "link" not in posterior:
         raise ValueError('Only a fit with likelihood="monotone" has a link.')
-    if col is None and (np.ptp(posterior.constant("loc")) or np.ptp(posterior.constant("scale"))):
+    if col is None and is_by_column(posterior.constant("loc"), posterior.constant("scale")):
         raise ValueError("The columns are scaled apart: name the `col` whose units you want.")
     data = posterior.observations
     cells = np.random.default_rng(0).choice(len(data), min(len(data), _CELLS), replace=False)

@@ -55,12 +55,8 @@ def read(
 
 def _check_levels(new: Observations, levels: np.ndarray) -> None:
     if not (valid := np.isin(new.values, levels)).all():
-        first = valid.argmin()
-        cell = _tables.name_cell(new.row_labels[new.rows[first]], new.col_labels[new.cols[first]])
-        raise ValueError(
-            f"The cell at {cell} holds {new.values[first]:g}, which is not one of the model's "
-            f"levels {levels.tolist()}."
-        )
+        fault = new.describe(valid.argmin())
+        raise ValueError(f"{fault}, which is not one of the model's levels {levels.tolist()}.")
 
 
 def limits(
@@ -106,6 +102,6 @@ def features(
         cells = new if prior.axis == ROW else new.transpose()
         partners = sparse.csr_array((np.ones(len(cells)), (cells.rows, cells.cols)), cells.shape)
         if given is not None:
-            index = _tables.check_labels(given.index, "feature table's")
+            index = _labels.check_labels(given.index, "feature table's")
             given = given.iloc[_labels.find(index, cells.row_labels, "feature table")]
     return new_features(prior.constants, dim, partners, given)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_lowrank import _labels, _memory
+from pymc_lowrank._checks import check_choice, check_count, check_share
 from pymc_lowrank.inference.extra import Extra, extra_table
 from pymc_lowrank.inference.fold_in import RowPrior, with_unseen
 from pymc_lowrank.inference.posterior import Posterior
@@ -22,8 +23,7 @@ SUMMARY = ["mean", "sd", "lower", "upper"]
 
 def central(prob: float) -> list[float]:
     """Return the quantiles that bound a central interval."""
-    if not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, such as 0.9, not {prob}.")
+    check_share("prob", prob)
     return [(1 - prob) / 2, (1 + prob) / 2]
 
 
@@ -153,10 +153,9 @@ class Predictor:
         DataFrame
             Columns row, col, rank (from 1) and score.
         """
-        if not isinstance(n, int | np.integer) or n < 1:
-            raise ValueError(f"n must be a whole number of at least 1, not {n!r}.")
-        if quantile is not None and not 0 < quantile < 1:
-            raise ValueError(f"quantile must lie between 0 and 1, not {quantile}.")
+        check_count("n", n)
+        if quantile is not None:
+            check_share("quantile", quantile)
         labels = self.observations.row_labels
         picked = np.arange(len(labels)) if rows is None else _labels.find(labels, rows, "row")
         lines = len(picked) * min(n, self.posterior.shape[1])
@@ -181,8 +180,7 @@ class Predictor:
         unknown: str,
         extra: Extra,
     ) -> pd.DataFrame:
-        if unknown not in ("raise", "prior"):
-            raise ValueError(f'unknown must be "raise" or "prior", not {unknown!r}.')
+        check_choice("unknown", unknown, ("raise", "prior"))
         try:
             i, j = self.observations.locate(rows, cols, strict=unknown == "raise")
         except _labels.UnknownLabelError as error:

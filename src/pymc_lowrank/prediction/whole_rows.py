@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_lowrank import _memory
+from pymc_lowrank._checks import check_count
 from pymc_lowrank.inference.extra import Extra
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.predictive import Predictive
@@ -73,10 +74,7 @@ def imputations(
     posterior: Posterior, count: int, rng: np.random.Generator, extra: Extra
 ) -> list[Any]:
     """Fill the missing cells `count` times, each from one posterior draw plus noise."""
-    if not isinstance(count, int | np.integer) or not 1 <= count <= posterior.samples:
-        raise ValueError(
-            f"Ask for 1 to {posterior.samples} imputations, the number of draws, not {count}."
-        )
+    check_count("The number of imputations, one a draw,", count, most=posterior.samples)
     _check_extra(extra)
     _require_tables(posterior, count)
     m, n = posterior.shape

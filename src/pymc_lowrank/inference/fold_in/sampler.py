@@ -17,7 +17,7 @@ from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.predictive import Ordinal
 from pymc_lowrank.models.formulas import ROW
 from pymc_lowrank.observations import Observations
-from pymc_lowrank.scaling import column_scaling
+from pymc_lowrank.scaling import column_scaling, is_by_column
 
 # Numbers held at once for one block of draws.
 _BLOCK = 1 << 22
@@ -168,7 +168,7 @@ def _antithetic(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
 def _column_units(posterior: Posterior, new: Observations) -> dict[str, xr.Variable]:
     """Scale new columns as the model's own were: all alike, or each by its own values."""
     loc, scale, count = posterior.constant("loc"), posterior.constant("scale"), new.shape[1]
-    if np.ptp(loc) or np.ptp(scale):
+    if is_by_column(loc, scale):
         old = posterior.observations
         cells = ((old.rows, new.rows), (old.cols + count, new.cols), (old.values, new.values))
         rows, cols, values = map(np.concatenate, cells)

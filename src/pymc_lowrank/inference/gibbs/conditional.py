@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from numba import njit
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply
@@ -15,12 +14,10 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
 
+from pymc_lowrank.inference.gibbs.generic import slice_sample
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.graph import Formula
 
-# Evaluating a small graph costs about the same for one candidate as for this many.
-_BATCH = 32
-_ROUNDS = 6
 # Entries that depend on each other move one by one, and at most this many at a time.
 _MOST_ENTRIES = 8
 _CANDIDATES = ".candidates"
@@ -89,11 +86,11 @@ class Conditional:
         """Slice-sample the variable, or `only` some of its entries."""
         current = np.array(self._forward.one(state), np.float64)
         if not current.ndim:
-            current = _slice(
+            current = slice_sample(
                 lambda ys: self._evaluate(state, ys[:, 0])[:, None], current[None], rng
             )[0]
         elif self.is_separable:
-            current[only] = _slice(lambda ys: self._evaluate(state, ys), current, rng)[only]
+            current[only] = slice_sample(lambda ys: self._evaluate(state, ys), current, rng)[only]
         else:
             for k in rng.permutation(np.arange(current.size)[only])[:_MOST_ENTRIES]:
 
@@ -102,7 +99,7 @@ class Conditional:
                     candidates[:, k] = ys[:, 0]
                     return self._evaluate(state, candidates)[:, None]
 
-                current[k] = _slice(along, current[k : k + 1], rng)[0]
+                current[k] = slice_sample(along, current[k : k + 1], rng)[0]
         state[self.name] = self._backward.one(state | {".free": current})
 
     def propose(self, state: State, step: Any) -> tuple[State, float]:
@@ -111,48 +108,6 @@ class Conditional:
         both = np.array([current, current + step])
         before, after = self(state, both)
         return state | {self.name: self._backward.one(state | {".free": both[1]})}, after - before
-
-
-def accept(rng: np.random.Generator, log_ratio: float) -> bool:
-    """Make a Metropolis decision. A ratio that is not a number is refused."""
-    return bool(log_ratio > -rng.standard_exponential())
-
-
-def random_step(rng: np.random.Generator, smallest: float, shape: Any = None) -> Any:
-    """Draw a symmetric step of a size anywhere from `smallest` to one, which needs no tuning."""
-    return min(smallest, 1.0) ** rng.random() * rng.standard_normal(shape)
-
-
-@njit(cache=True)
-def _shrink(current: np.ndarray, bounds: np.ndarray, candidates: np.ndarray) -> None:
-    """Turn uniforms into the candidates that a slice sampler tries if it refuses them all."""
-    for k in range(current.size):
-        candidates[0, k] = current[k]
-        for i in range(1, candidates.shape[0]):
-            candidates[i, k] = bounds[0, k] + candidates[i, k] * (bounds[1, k] - bounds[0, k])
-            bounds[int(candidates[i, k] > current[k]), k] = candidates[i, k]
-
-
-def _slice(
-    density: Callable[[np.ndarray], np.ndarray], current: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Slice-sample independent numbers, shrinking a bracket of random width around each."""
-    width = np.exp(1 + 2 * rng.random())
-    bounds = current + width * (np.array([[0.0], [1.0]]) - rng.random(current.size))
-    drop, columns = rng.standard_exponential(current.size), np.arange(current.size)
-    result, waiting = current.copy(), np.ones(current.size, bool)
-    for _ in range(_ROUNDS):
-        candidates = rng.random((_BATCH, current.size))
-        _shrink(current, bounds, candidates)
-        values = density(candidates)
-        inside = values[1:] > values[0] - drop
-        first = inside.argmax(axis=0)
-        found = waiting & inside[first, columns]
-        np.copyto(result, candidates[first + 1, columns], where=found)
-        waiting ^= found
-        if not waiting.any():
-            break
-    return result
 
 
 def _simplified(terms: list[TensorVariable], restate: Callable[..., Any]) -> list[TensorVariable]:

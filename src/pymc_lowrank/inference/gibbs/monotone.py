@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pymc_lowrank.inference.gibbs.conditional import Conditional, accept, random_step
+from pymc_lowrank.inference.gibbs.conditional import Conditional
+from pymc_lowrank.inference.gibbs.generic import accept, random_step
 from pymc_lowrank.inference.gibbs.latent import constant
 from pymc_lowrank.inference.gibbs.likelihoods import Likelihood, hat_moments
 from pymc_lowrank.inference.gibbs.regression import Targets

@@ -5,8 +5,9 @@ from collections.abc import Collection
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_lowrank.inference.gibbs.conditional import Conditional, accept
+from pymc_lowrank.inference.gibbs.conditional import Conditional
 from pymc_lowrank.inference.gibbs.gamma import GammaPrior
+from pymc_lowrank.inference.gibbs.generic import accept
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy.special import gammaln
 
-from pymc_lowrank.inference.gibbs.conditional import Conditional, accept
+from pymc_lowrank.inference.gibbs.conditional import Conditional
+from pymc_lowrank.inference.gibbs.generic import accept
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.kernels import RowUpdate

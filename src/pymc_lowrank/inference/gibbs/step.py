@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from multiprocessing import current_process
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,14 +11,13 @@ from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
+from pymc_lowrank._checks import check_choice, check_count, check_counts
 from pymc_lowrank._threads import available_cores, single_threaded_blas
 from pymc_lowrank.inference.gibbs import mcem, start
 from pymc_lowrank.inference.gibbs.sweep import Sweep
 from pymc_lowrank.inference.gibbs.symbols import Codec, Point, State, Symbols
 from pymc_lowrank.inference.graph import start_point
 from pymc_lowrank.models.structure import Structure, UnsupportedModelError
-
-_CHOICES = {"scheme": ("blocked", "elementwise"), "hyperparameters": ("sample", "mcem")}
 
 
 @dataclass_state
@@ -87,12 +85,10 @@ class LowRankGibbs(BlockedStep):
         rng: Any = None,
         blocked: bool = True,
     ) -> None:
-        for name, value in ("scheme", scheme), ("hyperparameters", hyperparameters):
-            if value not in _CHOICES[name]:
-                raise ValueError(f"{name} must be one of {_CHOICES[name]}, not {value!r}.")
-        for name, count in ("sweeps", sweeps), ("threads", 1 if threads is None else threads):
-            if not isinstance(count, Integral) or count < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
+        check_choice("scheme", scheme, ("blocked", "elementwise"))
+        check_choice("hyperparameters", hyperparameters, ("sample", "mcem"))
+        check_count("sweeps", sweeps)
+        check_counts(threads=threads)
         model = pm.modelcontext(model)
         structure = _read(model, vars)
         if scheme == "elementwise" and structure.has_ball_features:

@@ -5,10 +5,9 @@ from collections.abc import Collection
 import numpy as np
 
 from pymc_lowrank.inference.gibbs.gamma import GammaPrior
-from pymc_lowrank.inference.gibbs.gaussian import WishartPrecision
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.latent import Latent
-from pymc_lowrank.inference.gibbs.likelihoods import Likelihood, Robust
+from pymc_lowrank.inference.gibbs.likelihoods import Likelihood
 from pymc_lowrank.inference.gibbs.monotone import Monotone
 from pymc_lowrank.inference.gibbs.noise import Noise
 from pymc_lowrank.inference.gibbs.ordinal import Ordinal
@@ -18,10 +17,12 @@ from pymc_lowrank.inference.gibbs.regression import (
     Regression,
     Targets,
 )
+from pymc_lowrank.inference.gibbs.robust import Robust
 from pymc_lowrank.inference.gibbs.shear import shear
 from pymc_lowrank.inference.gibbs.sides import read_side
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, read_spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
+from pymc_lowrank.inference.gibbs.wishart import WishartPrecision
 from pymc_lowrank.models.structure import PRIORS
 
 # Each squared error counts as this share of the data's size, squared, more than it is. Otherwise σ

@@ -4,35 +4,28 @@ import dataclasses
 import os
 import time
 import warnings
-from numbers import Integral
 from typing import Any
 
 import pymc as pm
 import xarray as xr
 
-from pymc_lowrank import _plain_data, defaults, diagnostics, storage
-from pymc_lowrank._console import Console, log
+from pymc_lowrank import _plain_data, diagnostics, storage
+from pymc_lowrank._checks import check_counts
 from pymc_lowrank._threads import available_cores
 from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning
-from pymc_lowrank.fit import Fit
 from pymc_lowrank.inference.chains import Chain, Chains
+from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.recorder import Recorder
 from pymc_lowrank.inference.store import DrawStore, Folder
 from pymc_lowrank.observations import Observations
+from pymc_lowrank.runs import defaults
+from pymc_lowrank.runs.console import Console, log
 
 STATE_GROUP = "sampler_state"
-# Warnings point at the first caller outside this folder.
-_PACKAGE = (os.path.dirname(__file__) + os.sep,)
+# Warnings point at the first caller outside the package.
+_PACKAGE = (os.path.dirname(os.path.dirname(__file__)) + os.sep,)
 # A step of PyMC's, such as NUTS, evaluates the likelihood many times over.
 _COST_WITH_OTHER_STEPS = 10
-
-
-def check_counts(least: int, **counts: Any) -> None:
-    """Refuse any of the named arguments that is neither None nor a large enough integer."""
-    for name, count in counts.items():
-        is_integer = isinstance(count, Integral) and not isinstance(count, bool)
-        if count is not None and not (is_integer and count >= least):
-            raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}.")
 
 
 @dataclasses.dataclass
@@ -45,7 +38,7 @@ class Resources:
     scratch: Folder
 
     def __post_init__(self) -> None:
-        check_counts(1, cores=self.cores)
+        check_counts(cores=self.cores)
         if not self.checkpoint_every >= 0:
             raise ValueError(f"checkpoint_every is in seconds, not {self.checkpoint_every!r}.")
         if self.checkpoint is not None:
@@ -153,7 +146,7 @@ class Run:
             self.draw()
             if self._console.interrupted:
                 return None
-            summary = self.fit().summary()
+            summary = self._summary()
             if summary.converged or not self.plan.lengthen(summary.min_ess):
                 return summary
 
@@ -166,14 +159,13 @@ class Run:
         for number, chain in enumerate(self._chains):
             store.append(number, self._recorder.draw(chain.point))
         groups = {"posterior": store.to_dataset(), **self._recorder.data_groups}
-        now = Fit(xr.DataTree.from_dict(groups), self.observations)
-        return diagnostics.rank(now)
+        return diagnostics.rank(Posterior(xr.DataTree.from_dict(groups), self.observations))
 
-    def fit(self) -> Fit:
-        """Return the draws so far. They are not copied, so further drawing may overwrite them."""
-        return Fit(self._trace(), self.observations, self.model, self.options)
+    def _summary(self) -> diagnostics.Summary:
+        return diagnostics.summary(Posterior(self._trace(), self.observations))
 
     def _trace(self) -> xr.DataTree:
+        """Return the draws so far. They are not copied, so further drawing may overwrite them."""
         groups = {name: store.to_dataset() for name, store in self._stores.items() if len(store)}
         if "posterior" in groups:
             groups["posterior"].attrs = {
@@ -206,15 +198,14 @@ class Run:
             log.warning("The checkpoint %s was not written: %s", path, error)
         self._saved_at = time.monotonic()
 
-    def finish(self, summary: diagnostics.Summary | None = None) -> Fit:
-        """Write the last checkpoint, and warn if `summary` of the draws finds fault."""
+    def finish(self, summary: diagnostics.Summary | None = None) -> xr.DataTree:
+        """Write the last checkpoint, warn if the `summary` finds fault, and return the trace."""
         self._checkpoint()
         if not len(self):
             raise KeyboardInterrupt("Stopped before the first draw.")
         if self._console.interrupted:
             log.info("Stopped with %d draws a chain. `fit.extend()` goes on from here.", len(self))
-        fit = self.fit()
-        summary = summary or fit.summary()
+        summary = summary or self._summary()
         if not summary.converged:
             warnings.warn(summary.verdict, ConvergenceWarning, skip_file_prefixes=_PACKAGE)
         was_ours_to_choose = self.options["model"] and self.options["max_rank"] is None
@@ -225,4 +216,4 @@ class Run:
                 TruncationWarning,
                 skip_file_prefixes=_PACKAGE,
             )
-        return fit
+        return self._trace()
