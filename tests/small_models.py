@@ -12,12 +12,13 @@ def near(centre, spread=0.3):
     return lambda name, dims: pm.LogNormal(name, np.log(centre), spread, dims=dims)
 
 
-def table(likelihood, shape, seed=0):
-    """Return a rank-one table with holes, a replicate and an empty row."""
+def table(likelihood, shape, replicate, seed=0):
+    """Return a rank-one table with holes, an empty row and perhaps a replicate."""
     rng = np.random.default_rng(seed)
     m, n = shape
     rows, cols = np.nonzero(rng.random((m - 1, n)) < 0.85)
-    rows, cols = np.append(rows, rows[0]), np.append(cols, cols[0])
+    if replicate:
+        rows, cols = np.append(rows, rows[0]), np.append(cols, cols[0])
     z = np.outer(rng.normal(size=m), rng.normal(size=n))[rows, cols]
     values = 1.5 * z + 0.5 * rng.normal(size=len(z))
     if likelihood in ("binary", "ordinal"):
@@ -25,9 +26,11 @@ def table(likelihood, shape, seed=0):
     return Observations(rows, cols, values, range(m), range(n))
 
 
-def small_model(builder, rank=2, shape=(4, 3), censored=False, features=False, **options):
+def small_model(
+    builder, rank=2, shape=(4, 3), censored=False, features=False, replicate=True, **options
+):
     """Build a model, with narrow priors wherever `options` gives none."""
-    data = table(options.get("likelihood"), shape)
+    data = table(options.get("likelihood"), shape, replicate)
     if censored:
         lower, upper = np.quantile(data.values, [0.15, 0.7])
         values = np.clip(data.values, lower, upper)

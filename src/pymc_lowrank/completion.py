@@ -1,6 +1,7 @@
 """`complete`, the short way from a table to a fit, and `load`, the way back from a file."""
 
 import os
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -135,15 +136,16 @@ def complete(
         return run
 
     with Console(progressbar) as console:
-        run = tuned_run(truncations[0], earlier, console)
-        del earlier
-        for larger in truncations[1:] if name else ():
-            if len(run) or console.interrupted or not defaults.needs_more(run.present_rank()):
-                break
-            log.info("%d components are too few. Starting again with %d.", run.truncation, larger)
+        for truncation, larger in pairwise([*truncations, None]):
+            run, earlier = tuned_run(truncation, earlier, console), None
+            can_grow = bool(name and larger) and not console.interrupted
+            if len(run) or not (can_grow and defaults.needs_more(run.present_rank())):
+                summary = run.draw_until_converged(can_grow)
+                if not (can_grow and summary and summary.rank.fills_truncation):
+                    return Fit(run.finish(summary), observations, run.model, options)
+            log.info("%d components are too few. Starting again with %d.", truncation, larger)
             del run  # frees its memory for the next
-            run = tuned_run(larger, None, console)
-        return Fit(run.finish(run.draw_until_converged()), observations, run.model, options)
+    raise AssertionError("The last truncation cannot grow.")
 
 
 def _integer_seed(random_seed: Any) -> int:

@@ -25,8 +25,8 @@ def narrow(name, dims):
 
 # Compiling NUTS is most of the cost, so most cases try several things at once.
 CASES = {
-    "adaptive": (adaptive, {}),
-    "narrow-half-normal": (adaptive, {"priors": {"d": narrow}}),
+    "adaptive": (adaptive, {"replicate": False}),  # so that the rows are also integrated out
+    "narrow-half-normal": (adaptive, {"priors": {"d": narrow}, "replicate": False}),
     "relaxed-student-t": (relaxed, {"likelihood": "student_t", "noise": "both"}),
     "bpmf-censored": (bpmf, {"censored": True, "features": True}),
     "pmf-binary": (pmf, {"likelihood": "binary"}),

@@ -24,7 +24,7 @@ from small_models import (
 )
 
 from pymc_lowrank.inference import LowRankGibbs
-from pymc_lowrank.inference.gibbs import spectrum
+from pymc_lowrank.inference.gibbs import collapse, spectrum
 from pymc_lowrank.inference.gibbs.symbols import Symbols
 from pymc_lowrank.inference.graph import Formula
 from pymc_lowrank.inference.kernels import blocks
@@ -48,7 +48,18 @@ def quantities(state, sweep, x, log_priors):
     return found | {"z": z, "error": (z - x) * np.sqrt(precisions), "agreement": z * x}
 
 
-def drift(model, replicates=REPLICATES, **options):
+def whole_sweep(sweep, state, rng):
+    sweep(state, rng, 1)
+    # Again without the step on d, which would hide what the rows' update did to it.
+    for side, targets in enumerate(sweep.likelihood.targets(state, rng, 1)):
+        sweep._update_side(state, side, targets, False, rng, 1)
+
+
+def collapse_alone(sweep, state, rng):
+    sweep._collapse(state, sweep.likelihood.targets(state, rng, 1), 0.0, rng)
+
+
+def drift(model, replicates=REPLICATES, move=whole_sweep, moved=None, **options):
     """Return how many standard errors each statistic moves by."""
     step = LowRankGibbs(model=model, **options)
     sweep, rng, symbols = step._sweep, np.random.default_rng(1), Symbols(Structure(model))
@@ -60,10 +71,7 @@ def drift(model, replicates=REPLICATES, **options):
             state = dict(zip(map(str, model.free_RVs), values, strict=True))
             sweep.likelihood.observe(x)
             records.append(quantities(state, sweep, x, log_priors))
-            sweep(state, rng, 1)
-            # Again without the step on d, which would hide what the rows' update did to it.
-            for side, targets in enumerate(sweep.likelihood.targets(state, rng, 1)):
-                sweep._update_side(state, side, targets, False, rng, 1)
+            move(sweep, state, rng)
             records.append(quantities(state, sweep, x, log_priors))
     scores = {}
     for name in records[0]:
@@ -72,7 +80,7 @@ def drift(model, replicates=REPLICATES, **options):
         for kind, series in ("value", values), ("size", np.abs(values)):
             ranks = rankdata(series.round(9), axis=0).mean(axis=1)
             changes = ranks[1::2] - ranks[::2]
-            assert changes.any() or name not in step.methods, f"{name} never moved"
+            assert changes.any() or name not in (moved or step.methods), f"{name} never moved"
             if changes.any():
                 scores[f"{name}: {kind}"] = changes.mean() / changes.std() * replicates**0.5
     return scores
@@ -121,6 +129,33 @@ def test_blocks_of_components_keep_the_joint_distribution(builder, chosen, monke
     monkeypatch.setattr(blocks, "LARGEST_JOINT", 2)
     monkeypatch.setattr(blocks, "BLOCK", 2)
     assert_no_drift(small_model(builder, rank=3, priors=chosen))
+
+
+ALWAYS = ["U", "V", "row_offset", "col_offset"]
+COLLAPSED = {
+    "adaptive": (adaptive, {"noise": "col"}, ["d", "sigma", "row_offset_sd", "col_noise"]),
+    "wide": (relaxed, {"noise": "row", "shape": (3, 5)}, ["col_offset_sd", "row_noise"]),
+    "any-prior": (adaptive, {"priors": SPECTRA["horseshoe"], "offsets": False}, ["d", "sigma"]),
+    "bpmf": (bpmf, {"noise": "col"}, ["sigma", "row_offset_sd", "col_noise"]),
+    "bpmf-wide-ordinal": (bpmf, {"likelihood": "ordinal", "shape": (3, 5)}, ["col_offset_sd"]),
+}
+
+
+def drift_with_rows_integrated_out(case, monkeypatch):
+    monkeypatch.setattr(collapse, "_SECONDS", 3e-5)
+    builder, options, moved = COLLAPSED[case]
+    model = small_model(builder, replicate=False, **options)
+    return drift(model, move=collapse_alone, moved=ALWAYS + moved)
+
+
+@pytest.mark.parametrize("case", COLLAPSED)
+def test_integrating_the_rows_out_keeps_the_joint_distribution(case, monkeypatch):
+    assert max(map(abs, drift_with_rows_integrated_out(case, monkeypatch).values())) < LIMIT
+
+
+def test_the_test_catches_stand_in_priors_that_are_not_corrected(monkeypatch):
+    monkeypatch.setattr(collapse, "accept", lambda rng, log_ratio: True)
+    assert max(map(abs, drift_with_rows_integrated_out("adaptive", monkeypatch).values())) > LIMIT
 
 
 def test_the_test_catches_a_wrong_shape_in_the_scale_mixture(monkeypatch):

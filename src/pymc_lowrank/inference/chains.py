@@ -1,11 +1,13 @@
-"""Several chains of one model, moved together on threads.
+"""Several chains of one model, moved together on threads or in forks.
 
 Unlike `pm.sample` this shares one copy of the data between chains, can thin, and can stop and go on
 from any draw. The steps are the ones that `pm.sample` would use.
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from pymc.step_methods.state import DataClassState
 from pymc.util import RandomGeneratorState, get_state_from_generator, random_generator_from_state
 
 from pymc_lowrank._threads import run_chunks
+from pymc_lowrank.inference.forks import Fork
 from pymc_lowrank.inference.gibbs.step import LowRankGibbs
 from pymc_lowrank.inference.gibbs.symbols import Point
 from pymc_lowrank.inference.graph import start_point
@@ -86,12 +89,16 @@ class Chains(list[Chain]):
         The number of chains.
     cores : int
         Shared out between the chains, and any that are left between the threads of each.
+    fork : bool
+        Use processes and not threads, for sweeps that are largely Python.
     **step_options
         For `LowRankGibbs`.
     """
 
-    def __init__(self, model: pm.Model, count: int, cores: int, **step_options: Any) -> None:
-        self._at_once, self._is_warm = min(count, cores), False
+    def __init__(
+        self, model: pm.Model, count: int, cores: int, fork: bool = False, **step_options: Any
+    ) -> None:
+        self._at_once, self._fork = min(count, cores), fork
         gibbs = LowRankGibbs(model=model, threads=-(-cores // self._at_once), **step_options)
         start = start_point(model)
         _, others = assign_step_methods(model, gibbs)
@@ -106,11 +113,38 @@ class Chains(list[Chain]):
         for chain, rng in zip(self, np.random.default_rng(seed).spawn(len(self)), strict=True):
             chain.start(rng, tune)
 
-    def each(self, work: Callable[[int, Chain], object]) -> None:
-        """Call ``work(number, chain)`` for every chain, several at a time."""
-        # The first sweep builds arrays that all chains then share, so it is made in turn.
-        run_chunks(lambda i: work(i, self[i]), len(self), self._at_once if self._is_warm else 1)
-        self._is_warm = True
+    def rounds(self, sweeps: int, record: Callable[[int, Chain], object]) -> Generator[None]:
+        """Advance every chain and call ``record(number, chain)``, once for each item taken."""
+
+        def advance(number: int) -> None:
+            self[number].advance(sweeps)
+            record(number, self[number])
+
+        def advance_apart(numbers: range) -> list[tuple]:
+            for number in numbers:
+                self[number].advance(sweeps)
+            return [(self[number].state, self[number].stats) for number in numbers]
+
+        # The first round compiles, and builds arrays that all chains share, so it is made in turn.
+        run_chunks(advance, len(self), 1)
+        yield
+        while not self._fork:
+            run_chunks(advance, len(self), self._at_once)
+            yield
+        own, *others = (range(i, len(self), self._at_once) for i in range(self._at_once))
+        with ExitStack() as stack:
+            forks = [stack.enter_context(closing(Fork(partial(advance_apart, n)))) for n in others]
+            while True:
+                for fork in forks:
+                    fork.begin()
+                for number in own:
+                    advance(number)
+                for numbers, fork in zip(others, forks, strict=True):
+                    for number, (state, stats) in zip(numbers, fork.result(), strict=True):
+                        self[number].restore(state)
+                        self[number].stats = stats
+                        record(number, self[number])
+                yield
 
     def stop_tuning(self) -> None:
         """Freeze whatever the steps have been adapting."""

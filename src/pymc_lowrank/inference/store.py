@@ -44,7 +44,7 @@ def _make_folder(size: float, scratch: Folder) -> tempfile.TemporaryDirectory:
 
 
 class DrawStore:
-    """Room for a fixed number of draws a chain. Once it is full, new draws replace the oldest.
+    """Room for a fixed number of draws a chain.
 
     Parameters
     ----------
@@ -69,7 +69,7 @@ class DrawStore:
         self._arrays = {name: self._allocate(variable) for name, variable in template.items()}
 
     def __len__(self) -> int:
-        return min(*self._written, self.capacity)
+        return min(self._written)
 
     def _allocate(self, variable: xr.DataArray) -> Any:
         shape = (len(self._written), self.capacity, *variable.shape)
@@ -89,9 +89,8 @@ class DrawStore:
 
     def append(self, chain: int, draw: Mapping[Any, Any]) -> None:
         """Add a draw to one chain. Different chains may be written from different threads."""
-        slot = self._written[chain] % self.capacity
         for name, array in self._arrays.items():
-            array[chain, slot] = draw[name]
+            array[chain, self._written[chain]] = draw[name]
         self._written[chain] += 1
 
     def append_all(self, posterior: xr.Dataset) -> None:
@@ -100,8 +99,16 @@ class DrawStore:
         for chain, draw in np.ndindex(posterior.sizes["chain"], posterior.sizes["draw"]):
             self.append(chain, {name: v[chain, draw].values for name, v in variables.items()})
 
+    def thin(self, step: int) -> None:
+        """Keep the last draw and those a multiple of `step` before it."""
+        kept = range((len(self) - 1) % step, len(self), step)
+        for array in self._arrays.values() if step > 1 else ():
+            for new, old in enumerate(kept):
+                array[:, new] = array[:, old]
+        self._written = [len(kept)] * len(self._written)
+
     def to_dataset(self) -> xr.Dataset:
-        """Return the draws, oldest first, reading those on disk only when they are used."""
+        """Return the draws, reading those on disk only when they are used."""
         in_memory = {
             name: xr.Variable(("chain", "draw", *self.template[name].dims), array)
             for name, array in self._arrays.items()
@@ -109,11 +116,9 @@ class DrawStore:
         }
         on_disk = self._open_disk() if len(in_memory) < len(self._arrays) else {}
         variables = {**in_memory, **on_disk}
-        oldest = (min(self._written) - len(self)) % self.capacity
-        order = np.roll(np.arange(len(self)), -oldest) if oldest else slice(len(self))
         numbers = {"chain": np.arange(len(self._written)), "draw": np.arange(len(self))}
         return xr.Dataset(
-            {name: variables[name][:, order] for name in self._arrays}, self.template.coords
+            {name: variables[name][:, : len(self)] for name in self._arrays}, self.template.coords
         ).assign_coords(numbers)
 
     def _open_disk(self) -> Mapping[Any, xr.Variable]:

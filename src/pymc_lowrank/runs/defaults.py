@@ -20,11 +20,15 @@ BUDGET_SECONDS = 42.0
 _DRAWS_BYTES = 500e6
 _DRAWS, _TUNE = (100, 400), (100, 300)
 _SMALL_TUNE = 200
-_FIRST_SWEEPS, _MOST_SWEEPS = 3, 15
-_AIM_ESS = 200
+# The sweeps between draws are a power of this. Over-relaxed rows swing back after an even number.
+_SPACING, _MOST_SWEEPS = 3, 27
+# The effective draws that a longer run aims for, and those below which it is given up.
+_AIM_ESS, _HOPELESS_ESS = 170, 30
 # Shorter sweeps are mostly Python, so threads would only queue for the interpreter. Problems this
 # small also settle sooner, and get less tuning.
 SMALL_SWEEP_SECONDS = 6e-3
+# Up to here threads still lose more to the interpreter than forks do to passing their draws back.
+FORK_UNDER_SECONDS = 40e-3
 
 
 def truncations(observations: Observations, model: str | None, max_rank: int | None) -> list[int]:
@@ -32,7 +36,8 @@ def truncations(observations: Observations, model: str | None, max_rank: int | N
     if max_rank or model in (None, "pmf"):
         wanted = [max_rank or TRUNCATIONS[0]]
     else:
-        wanted = [*TRUNCATIONS, *(SMALL_TRUNCATIONS if len(observations) < SMALL_CELLS else ())]
+        small = SMALL_TRUNCATIONS if len(observations) < SMALL_CELLS else ()
+        wanted = [*TRUNCATIONS, *(rank for rank in small if 2 * rank <= min(observations.shape))]
     return sorted({min(rank, *observations.shape) for rank in wanted})
 
 
@@ -68,7 +73,7 @@ class Plan:
     sweeps : int
         Sweeps for each draw.
     keep : int
-        Draws to hold. Later draws push out the earliest.
+        The most draws to hold.
     spare : int
         Further sweeps that may be spent if the chains have not converged.
     """
@@ -79,17 +84,24 @@ class Plan:
     keep: int
     spare: int = 0
 
-    def lengthen(self, ess: float) -> bool:
-        """Plan to replace draws whose effective number is `ess` by ones further apart, if able."""
-        shortfall = _AIM_ESS / ess if ess > 0 else 0
-        wanted = _odd(min(max(2, shortfall) * self.sweeps + 1, _MOST_SWEEPS))
-        affordable = _odd(min(self.spare / self.keep, _MOST_SWEEPS))
-        # A pass that leaves too little for a longer one after it may as well take everything.
-        sweeps = affordable if affordable < 3 * wanted and affordable < _MOST_SWEEPS else wanted
-        if sweeps <= self.sweeps:
+    def lengthen(self, held: int, ess: float) -> bool:
+        """Plan more draws, if able, after `held` whose effective number is `ess`.
+
+        With no room for enough of them it raises `sweeps`, and the held ones must be thinned to it.
+        """
+        done = held * self.sweeps
+        is_hopeless = self.sweeps > _SPACING and ess * (1 + self.spare / done) < _HOPELESS_ESS
+        wanted = min(done * max(_AIM_ESS / max(ess, 1) - 1, 0.75), self.spare)
+        sweeps = self.sweeps
+        if (self.keep - held) * sweeps < done / 4:
+            sweeps, held = _SPACING * sweeps, -(-held // _SPACING)
+        draws = min(int(wanted / sweeps), self.keep - held)
+        # Thinning must not leave few draws, and a little more would change nothing.
+        is_worthwhile = held + draws >= max(self.keep / 2, _DRAWS[0]) and draws * sweeps >= done / 8
+        if is_hopeless or sweeps > _MOST_SWEEPS or not is_worthwhile:
             return False
-        self.draws, self.sweeps = self.keep, sweeps
-        self.spare -= self.keep * sweeps
+        self.draws, self.sweeps = draws, sweeps
+        self.spare -= draws * sweeps
         return True
 
 
@@ -105,11 +117,7 @@ def plan(
     usual_tune = _SMALL_TUNE if is_small else _clip(budget / 4, *_TUNE)
     left = budget - usual_tune
     most_draws = _clip(_DRAWS_BYTES / (2 * draw_bytes), *_DRAWS)
-    # With room for a much longer pass to follow, try a short one. Otherwise spend it all at once.
-    if left >= 4 * _FIRST_SWEEPS * most_draws:
-        usual_sweeps = _FIRST_SWEEPS
-    else:
-        usual_sweeps = _odd(min(left / most_draws + 1, left / _DRAWS[0]))
+    usual_sweeps = _SPACING if left >= _SPACING * _DRAWS[0] else 1
     usual_draws = _clip(left / usual_sweeps, _DRAWS[0], most_draws)
     keep = draws or usual_draws
     automatic = draws is None and sweeps is None
@@ -119,8 +127,3 @@ def plan(
 
 def _clip(count: float, least: int, most: int) -> int:
     return min(max(10 * int(count / 10), least), most)
-
-
-def _odd(count: float) -> int:
-    """Round down to an odd number: over-relaxed rows swing back after an even one."""
-    return max(1, int(count - 1) // 2 * 2 + 1)

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import time
 import warnings
+from contextlib import closing
 from typing import Any
 
 import pymc as pm
@@ -14,6 +15,7 @@ from pymc_lowrank._checks import check_counts
 from pymc_lowrank._threads import available_cores
 from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning
 from pymc_lowrank.inference.chains import Chain, Chains
+from pymc_lowrank.inference.forks import can_fork
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.recorder import Recorder
 from pymc_lowrank.inference.store import DrawStore, Folder
@@ -22,6 +24,7 @@ from pymc_lowrank.runs import defaults
 from pymc_lowrank.runs.console import Console, log
 
 STATE_GROUP = "sampler_state"
+_DRAWN = "posterior", "sample_stats"
 # Warnings point at the first caller outside the package.
 _PACKAGE = (os.path.dirname(os.path.dirname(__file__)) + os.sep,)
 # A step of PyMC's, such as NUTS, evaluates the likelihood many times over.
@@ -72,10 +75,14 @@ class Run:
         self.truncation = self._recorder.template.sizes["component"]
         self._sweep_seconds = defaults.sweep_seconds(observations, self.truncation, options)
         cores = resources.cores or available_cores()
+        fork = self._sweep_seconds < defaults.FORK_UNDER_SECONDS and can_fork()
+        if self._sweep_seconds < defaults.SMALL_SWEEP_SECONDS:
+            cores = min(cores, options["chains"]) if fork else 1
         self._chains = Chains(
             model,
             options["chains"],
-            cores if self._sweep_seconds > defaults.SMALL_SWEEP_SECONDS else 1,
+            cores,
+            fork,
             scheme=options["scheme"],
             hyperparameters=options["hyperparameters"],
         )
@@ -99,7 +106,10 @@ class Run:
             chain.restore(saved)
         for group, store in self._stores.items():
             if group in idata.children:
-                store.append_all(idata[group].to_dataset())
+                draws = idata[group].to_dataset()
+                # Some checkpoints hold draws that the planned ones are to replace.
+                stale = draws.sizes["draw"] + self.plan.draws - self.plan.keep
+                store.append_all(draws.isel(draw=slice(max(stale, 0) * (group in _DRAWN), None)))
 
     def _prepare(self, seed: int, plan: defaults.Plan, tune: int) -> None:
         self.seed, self.plan, self._tune = seed, plan, tune
@@ -115,40 +125,46 @@ class Run:
     def tune(self) -> None:
         """Make the planned sweeps that are to be discarded."""
 
-        def sweep(number: int, chain: Chain) -> None:
-            chain.advance(1)
+        def record(number: int, chain: Chain) -> None:
             self._stores["warmup_sample_stats"].append(number, chain.stats)
 
-        for _ in self._console.count(self.plan.tune, f"Tuning, rank up to {self.truncation}"):
-            self._chains.each(sweep)
-            self.plan.tune -= 1
-            self._checkpoint_if_due()
+        with closing(self._chains.rounds(1, record)) as rounds:
+            for _ in self._console.count(self.plan.tune, f"Tuning, rank up to {self.truncation}"):
+                next(rounds)
+                self.plan.tune -= 1
+                self._checkpoint_if_due()
 
     def draw(self) -> None:
         """Make the planned draws."""
 
-        def draw(number: int, chain: Chain) -> None:
-            chain.advance(self.plan.sweeps)
+        def record(number: int, chain: Chain) -> None:
             self._stores["posterior"].append(number, self._recorder.draw(chain.point))
             self._stores["sample_stats"].append(number, chain.stats)
 
         if not self.plan.tune:
             self._chains.stop_tuning()
         spacing = f", every {self.plan.sweeps} sweeps" if self.plan.sweeps > 1 else ""
-        for _ in self._console.count(self.plan.draws, f"Drawing{spacing}"):
-            self._chains.each(draw)
-            self.plan.draws -= 1
-            self._checkpoint_if_due()
+        with closing(self._chains.rounds(self.plan.sweeps, record)) as rounds:
+            for _ in self._console.count(self.plan.draws, f"Drawing{spacing}"):
+                next(rounds)
+                self.plan.draws -= 1
+                self._checkpoint_if_due()
 
-    def draw_until_converged(self) -> diagnostics.Summary | None:
-        """Draw, further apart each time, while the plan allows. Return the last check, if any."""
+    def draw_until_converged(self, can_grow: bool = False) -> diagnostics.Summary | None:
+        """Go on drawing while the plan allows. Return the last check, unless interrupted.
+
+        A run that `can_grow` also stops if the data fills its components.
+        """
         while True:
             self.draw()
             if self._console.interrupted:
                 return None
-            summary = self._summary()
-            if summary.converged or not self.plan.lengthen(summary.min_ess):
+            summary, sweeps = self._summary(), self.plan.sweeps
+            is_over = summary.converged or (can_grow and summary.rank.fills_truncation)
+            if is_over or not self.plan.lengthen(len(self), summary.min_ess):
                 return summary
+            for group in _DRAWN:
+                self._stores[group].thin(self.plan.sweeps // sweeps)
 
     def __len__(self) -> int:
         return len(self._stores["posterior"])

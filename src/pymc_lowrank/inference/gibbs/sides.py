@@ -43,7 +43,7 @@ class Side:
         """Read the offsets, if the side has any."""
         return state[self.offset.name] if self.offset else None
 
-    def _with_offset(
+    def with_offset(
         self, state: State, factors: np.ndarray, precision: np.ndarray, mean: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """Give the rows, prior precision and prior linear term, with the offset as last column."""
@@ -65,7 +65,7 @@ class Side:
             both[:, rank:] = level * joint[rank, rank]
         return rows, joint, both
 
-    def _store_offset(self, state: State, rows: np.ndarray) -> np.ndarray:
+    def store_offset(self, state: State, rows: np.ndarray) -> np.ndarray:
         """Keep the offsets of some new rows, and return their factors."""
         if not self.offset:
             return rows
@@ -89,8 +89,8 @@ class GaussianSide(Side):
     def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
         """Draw the factors and the offsets."""
         prior = self.prior.precision(state), self.prior.mean(state)
-        fit = regression.draw(rng, *self._with_offset(state, state[self.name], *prior))
-        state[self.name] = self._store_offset(state, fit.rows)
+        fit = regression.draw(rng, *self.with_offset(state, state[self.name], *prior))
+        state[self.name] = self.store_offset(state, fit.rows)
         return fit
 
 
@@ -122,9 +122,9 @@ class BallSide(Side):
         """Draw d·u: within its ball by the paper's scheme, or freely under the scale mixture."""
         d = self.spectrum.value(state)
         if isinstance(regression, ElementwiseRegression):
-            rows = self._with_offset(state, self.factors(state) * d, np.zeros(len(d)), None)
+            rows = self.with_offset(state, self.factors(state) * d, np.zeros(len(d)), None)
             fit = regression.draw(rng, *rows, radii=d)
-            moved = self._store_offset(state, fit.rows)
+            moved = self.store_offset(state, fit.rows)
             state[self.variable] = np.where(d == 0, self.factors(state), moved / d).T
             return fit
         assert isinstance(self.spectrum, FreeSpectrum)
@@ -138,15 +138,15 @@ class BallSide(Side):
         if self.spectrum.accepts(state, trial, self.size, precision, rng):
             state.update(trial)
             return fit
-        return regression.measure(self._with_offset(state, self.factors(state) * d, d, None)[0])
+        return regression.measure(self.with_offset(state, self.factors(state) * d, d, None)[0])
 
     def _move(
         self, state: State, regression: Regression, precision: np.ndarray, rng: np.random.Generator
     ) -> tuple[RowUpdate, np.ndarray]:
         """Move d times the ball's coordinates under independent normal priors, reversibly."""
         stretched = self.factors(state) * state["d"]
-        fit = regression.draw(rng, *self._with_offset(state, stretched, precision, None))
-        return fit, self._store_offset(state, fit.rows)
+        fit = regression.draw(rng, *self.with_offset(state, stretched, precision, None))
+        return fit, self.store_offset(state, fit.rows)
 
 
 class FeaturedBallSide(BallSide):
@@ -190,8 +190,8 @@ class FeaturedBallSide(BallSide):
                 mean = self.regressor.fit(coefficients)
                 own -= mean
             else:
-                fit = regression.draw(rng, *self._with_offset(state, own + mean, precision, mean))
-                own = self._store_offset(state, fit.rows) - mean
+                fit = regression.draw(rng, *self.with_offset(state, own + mean, precision, mean))
+                own = self.store_offset(state, fit.rows) - mean
         return fit, np.concatenate([own, coefficients / self._coef_sd(state)])
 
 

@@ -99,20 +99,26 @@ class FreeSpectrum(Spectrum):
 
     def draw_precision(self, state: State, size: Size, rng: np.random.Generator) -> np.ndarray:
         """Draw each λ given which d·u, for u in a ball of `size` dimensions, is N(0, 1/λ)."""
-        state["d.before"] = before = self._density_and_shapes(state, size)
-        return 2 * rng.standard_gamma(before[1]) / state["d"] ** 2
+        return self.draw_gamma_mixture(state, size, rng)
+
+    def draw_gamma_mixture(self, state: State, size: Size, rng: np.random.Generator) -> np.ndarray:
+        """Draw λ from a mixture that follows any prior closely, and that `weight` corrects."""
+        state["d.before"] = state["d"], *self._density_and_shapes(state, size)
+        return 2 * rng.standard_gamma(state["d.before"][2]) / state["d"] ** 2
+
+    def weight(self, state: State, size: Size, precision: np.ndarray) -> float:
+        """Give the log of the prior over the mixture's Gaussian prior, after a draw of λ."""
+        d, density, shapes = state["d.before"]
+        if d is not state["d"]:
+            d, (density, shapes) = state["d"], self._density_and_shapes(state, size)
+        mixing = shapes * np.log(precision * d**2 / 2) - gammaln(shapes)
+        return density + np.sum(mixing - (size + 1) * np.log(d))
 
     def accepts(
         self, old: State, new: State, size: Size, precision: np.ndarray, rng: np.random.Generator
     ) -> bool:
         """Decide on a move that was reversible under the mixture's Gaussian prior."""
-
-        def weight(d: np.ndarray, density: float, shapes: np.ndarray) -> float:
-            mixing = shapes * np.log(precision * d**2 / 2) - gammaln(shapes)
-            return density + np.sum(mixing - (size + 1) * np.log(d))
-
-        after = weight(new["d"], *self._density_and_shapes(new, size))
-        return accept(rng, after - weight(old["d"], *old["d.before"]))
+        return accept(rng, self.weight(new, size, precision) - self.weight(old, size, precision))
 
     def _draw(
         self,
@@ -136,6 +142,10 @@ class ExponentialSpectrum(FreeSpectrum):
     def allows(self, state: State, d: np.ndarray) -> bool:
         """Tell whether the prior gives a spectrum any weight."""
         return bool((d > 0).all())
+
+    def _density_and_shapes(self, state: State, size: Size) -> tuple[float, np.ndarray]:
+        slopes = -self._rate(state) * state["d"]
+        return slopes.sum(), (size + 1 - slopes) / 2
 
     def draw_precision(self, state: State, size: Size, rng: np.random.Generator) -> np.ndarray:
         """Draw each λ given which d·u, for u in a ball of `size` dimensions, is N(0, 1/λ)."""

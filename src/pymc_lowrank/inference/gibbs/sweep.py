@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from pymc_lowrank.inference.gibbs.collapse import Collapse
 from pymc_lowrank.inference.gibbs.gamma import GammaPrior
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.latent import Latent
@@ -76,6 +77,7 @@ class Sweep:
         kind = next((kind for name, kind in _LIKELIHOODS.items() if name in named), Likelihood)
         self.likelihood = kind(symbols, self.latent, self.noise)
         self._shears = isinstance(self.spectrum, FreeSpectrum) and not elementwise
+        self._collapse = None if elementwise else Collapse.of(symbols, self.latent, self.noise)
         self._regression = ElementwiseRegression if elementwise else Regression
 
     def __call__(
@@ -86,6 +88,8 @@ class Sweep:
             targets = self.likelihood.linear_targets(state)
         else:
             targets = self.likelihood.targets(state, rng, threads)
+        if self._collapse:
+            self._collapse(state, targets, (NOISE_FLOOR * self.likelihood.unit) ** 2, rng)
         for i, side in enumerate(self.sides):
             # A half-sweep's sums serve the spectrum or the rows' noise: each outdates the other's.
             rescale = bool(self.spectrum and not targets[i].link)
