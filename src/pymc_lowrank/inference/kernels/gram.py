@@ -4,7 +4,6 @@ For a row with partners j and targets y the result is the lower triangle of the 
 the vectors (v_j, 1, y_j): the normal equations of factors and offset, and the sum of squares.
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,44 +20,12 @@ from pymc_lowrank.inference.kernels.simd import (
     store,
     width,
 )
+from pymc_lowrank.inference.kernels.tiles import TILES
 
-# (rows, vectors) of each tile. Eight to twelve accumulators keep both FMA units busy and fit in
-# sixteen registers. Tiles of two rows take those rows from the border: the ones and the targets.
-TILES = ((4, 3), (4, 2), (8, 1), (2, 4), (2, 3), (2, 2), (2, 1))
 # Cells summed at a time, so that their partners stay in the first-level cache between tiles.
 RUN = 128
 # Factor arrays with more entries than this outgrow the second-level cache.
 _CACHED = 1 << 19
-
-
-def gram_height(rank: int) -> int:
-    """Count the rows that factor tiles may write; the two border rows follow."""
-    return -(-rank // 8) * 8
-
-
-@cache
-def tile_plan(rank: int, lanes: int) -> np.ndarray:
-    """Cover the lower triangle and the border with (tile, first row, first column) entries."""
-    plan = []
-    row = 0
-    while row < rank:
-        vectors = (min(row + 4, rank) - 1) // lanes + 1
-        if row % 8 == 0 and min(row + 8, rank) <= lanes:
-            plan.append((TILES.index((8, 1)), row, 0))
-            row += 8
-            continue
-        done = 0
-        while done < vectors:
-            take = 2 if vectors - done in (1, 2, 4) else 3
-            plan.append((TILES.index((4, take)), row, done * lanes))
-            done += take
-        row += 4
-    # The last rows span every column, so starting with them hides the cache misses.
-    plan.reverse()
-    vectors = -(-rank // lanes)
-    for done in range(0, vectors, 4):
-        plan.append((TILES.index((2, min(4, vectors - done))), gram_height(rank), done * lanes))
-    return np.array(plan, np.intp).reshape(-1, 3)
 
 
 def gram_workspace(stride: int, dtype: type) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -77,7 +44,7 @@ def _add_tile(
             emit.data(kind, value)
             for kind, value in zip(signature.args[1:5], arguments[1:5], strict=True)
         )
-        stride, start, count, row, column, corner, pitch, keep = cgutils.unpack_tuple(
+        stride, start, count, row, column, corner, pitch, to_border, keep = cgutils.unpack_tuple(
             builder, arguments[5]
         )
         index, output = emit.at(index, start), emit.at(output, corner)
@@ -85,41 +52,42 @@ def _add_tile(
         keep = cgutils.is_not_null(builder, keep)
         finished = builder.append_basic_block()
         switch = builder.switch(arguments[0], finished)
-        for number, (height, vectors) in enumerate(TILES):
+        for number, lines in enumerate(TILES):
             block = builder.append_basic_block()
             switch.add_case(number, block)
             builder.position_at_end(block)
             sums = {
-                (i, k): cgutils.alloca_once_value(builder, emit.type(None))
-                for i in range(height)
-                for k in range(vectors)
+                (line, k): cgutils.alloca_once_value(builder, emit.type(None))
+                for line in lines
+                for k in range(line.vectors)
             }
             with cgutils.for_range(builder, count) as loop:
                 partner = builder.zext(builder.load(emit.at(index, loop.index)), cgutils.intp_t)
                 offset = builder.mul(partner, stride)
                 wide = [
                     emit.load(emit.at(emit.at(right, offset), k * emit.lanes))
-                    for k in range(vectors)
+                    for k in range(max(line.vectors for line in lines))
                 ]
-                for i in range(height):
-                    if height == 2:
-                        scalar = emit.at(emit.at(edge, loop.index), i * RUN)
+                for line in lines:
+                    if line.in_border:
+                        scalar = emit.at(emit.at(edge, loop.index), line.row * RUN)
                     else:
-                        scalar = emit.at(emit.at(left, offset), i)
+                        scalar = emit.at(emit.at(left, offset), line.row)
                     narrow = emit.splat(builder.load(scalar))
-                    for k in range(vectors):
-                        so_far = builder.load(sums[i, k])
+                    for k in range(line.vectors):
+                        so_far = builder.load(sums[line, k])
                         added = emit.call("fmuladd", emit.type, narrow, wide[k], so_far)
-                        builder.store(added, sums[i, k])
-            for (i, k), value in sums.items():
-                line = emit.at(output, builder.mul(pitch, cgutils.intp_t(i)))
-                place = emit.at(line, k * emit.lanes)
+                        builder.store(added, sums[line, k])
+            for (line, k), value in sums.items():
+                down = cgutils.intp_t(line.row)
+                down = builder.add(down, to_border) if line.in_border else down
+                place = emit.at(emit.at(output, builder.mul(pitch, down)), k * emit.lanes)
                 before = builder.select(keep, emit.load(place), emit.type(None))
                 emit.store(place, builder.fadd(before, builder.load(value)))
             builder.branch(finished)
         builder.position_at_end(finished)
 
-    place = types.UniTuple(types.intp, 8)
+    place = types.UniTuple(types.intp, 9)
     return types.void(types.intp, source, partners, border, gram, place), generate
 
 
@@ -176,6 +144,6 @@ def row_gram(
         for t in range(plan.shape[0]):
             row, column = plan[t, 1], plan[t, 2]
             corner = origin + row * pitch + column
-            where = (stride, begin, count, row, column, corner, pitch, first - start)
+            where = (stride, begin, count, row, column, corner, pitch, plan[t, 3], first - start)
             _add_tile(plan[t, 0], source, index, border, gram, where)
     return ones, cross, squares

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from pymc_lowrank.inference.kernels.cholesky import line
-from pymc_lowrank.inference.kernels.gram import gram_height, gram_workspace, tile_plan
+from pymc_lowrank.inference.kernels.gram import gram_workspace
 from pymc_lowrank.inference.kernels.simd import aligned_zeros, lanes_of, stride_of
+from pymc_lowrank.inference.kernels.tiles import gram_height, tile_plan
 
 # A pivot that keeps less than this share of its diagonal has lost too many digits.
 _LEAST_RETAINED: dict[Any, float] = {np.float32: 1e-4, np.float64: 1e-15}
