@@ -9,6 +9,7 @@ import resource
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from multiprocessing import get_context
 from unittest import mock
 
@@ -35,22 +36,25 @@ def measure(name, model, chains, draws, scratch):
         data = plr.synthetic.power_law(m, n, size, rank=10, random_seed=1)
     else:
         data = plr.synthetic.low_rank(m, n, 10, missing=0.05, random_seed=1).train
-    rounds, each = [], Chains.each
+    rounds, untimed = [], Chains.rounds
 
-    def timed_round(*arguments):
-        start = time.perf_counter()
-        each(*arguments)
-        rounds.append(time.perf_counter() - start)
+    def timed_rounds(*arguments):
+        with closing(untimed(*arguments)) as each:
+            while True:
+                start = time.perf_counter()
+                next(each)
+                rounds.append(time.perf_counter() - start)
+                yield
 
     warnings.simplefilter("ignore", plr.ConvergenceWarning)
     lengths = {"tune": 3 if len(data) > 2e6 else 9, "draws": draws, "sweeps": 1, "scratch": scratch}
     start = time.perf_counter()
-    with mock.patch.object(Chains, "each", timed_round):
+    with mock.patch.object(Chains, "rounds", timed_rounds):
         fit = plr.complete(
             data, model, max_rank=32, chains=chains, random_seed=1, progressbar=False, **lengths
         )
     rest = time.perf_counter() - start - sum(rounds[1:])
-    sweep = np.median(rounds[1:])  # The first also finds a starting point.
+    sweep = np.median(rounds[1 : lengths["tune"]])  # The first round of each phase is made in turn.
     fit.predict(data.rows[::100], data.cols[::100])
     planned = defaults.sweep_seconds(data, fit.posterior.truncation, fit.options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

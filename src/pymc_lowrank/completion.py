@@ -136,7 +136,7 @@ def complete(
         return run
 
     with Console(progressbar) as console:
-        for truncation, larger in pairwise([*truncations, None]):
+        for truncation, larger in pairwise([*truncations, 0]):
             run, earlier = tuned_run(truncation, earlier, console), None
             can_grow = bool(name and larger) and not console.interrupted
             if len(run) or not (can_grow and defaults.needs_more(run.present_rank())):

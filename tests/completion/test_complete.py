@@ -1,6 +1,9 @@
+import multiprocessing
 import os
 import signal
+import sys
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -36,6 +39,33 @@ def test_with_no_options_it_converges_quietly_and_finds_the_matrix_and_its_rank(
     assert fit.idata["posterior"]["U"].dtype == np.float32
 
 
+def test_a_table_of_few_noisy_columns_converges_in_its_first_pass():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 5))
+    table += rng.normal(size=table.shape) * [0.3, 0.5, 0.7, 1.0, 1.3]
+    table[rng.random(table.shape) < 0.1] = np.nan
+    fit = plr.complete(table, random_seed=1, progressbar=False)
+    assert fit.summary().converged
+    assert fit.idata["posterior"].attrs["sweeps"] == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="chains are forked on Linux alone")
+@pytest.mark.parametrize(
+    ("fail", "error"),
+    [(lambda: 1 / 0, ZeroDivisionError), (lambda: os._exit(1), ChildProcessError)],
+)
+def test_a_failure_in_a_forked_chain_is_raised_and_leaves_no_process(fail, error, monkeypatch):
+    advance, parent, before = Chain.advance, os.getpid(), multiprocessing.active_children()
+
+    def advance_or_fail(chain, sweeps):
+        advance(chain, sweeps) if os.getpid() == parent else fail()
+
+    monkeypatch.setattr(Chain, "advance", advance_or_fail)
+    with pytest.raises(error):
+        quick(cores=2)
+    assert set(multiprocessing.active_children()) <= set(before)
+
+
 def test_a_run_far_too_short_warns_the_caller_with_the_verdict():
     with pytest.warns(plr.ConvergenceWarning) as caught:
         fit = quick(tune=0)
@@ -46,9 +76,10 @@ def test_a_run_far_too_short_warns_the_caller_with_the_verdict():
 @pytest.mark.parametrize("model", ["adaptive", "bpmf"])
 def test_the_draws_depend_on_the_seed_and_not_on_the_cores(model, monkeypatch):
     monkeypatch.setattr(defaults, "SMALL_SWEEP_SECONDS", 0)
-    one = quick(model=model, cores=1)
-    for cores in 2, 5:
-        assert_same_draws(quick(model=model, cores=cores), one)
+    one = quick(model=model, chains=3, cores=1)
+    for cores, fork_under in product((2, 7), (0, np.inf)):
+        monkeypatch.setattr(defaults, "FORK_UNDER_SECONDS", fork_under)
+        assert_same_draws(quick(model=model, chains=3, cores=cores), one)
     sigma = one.idata["posterior"]["sigma"].values
     assert not np.isin(sigma[0], sigma[1]).any()
     assert not np.isin(sigma, quick(model=model, random_seed=2).idata["posterior"]["sigma"]).any()
@@ -98,6 +129,10 @@ class TestGrowth:
         fit = self.fit(rank)
         assert (fit.rank, fit.posterior.truncation) == (rank, truncation)
 
+    def test_it_also_grows_when_only_the_draws_show_the_need(self, monkeypatch):
+        monkeypatch.setattr(defaults, "needs_more", lambda rank: False)
+        assert self.fit(3).posterior.truncation == 4
+
     def test_it_says_when_the_cap_binds(self):
         with pytest.warns(plr.TruncationWarning, match="fills all 8"):
             assert self.fit(9).posterior.truncation == 8
@@ -132,10 +167,14 @@ class TestCtrlC:
 
         monkeypatch.setattr(Chain, "advance", advance_and_press)
 
-    def test_the_draws_so_far_are_kept_and_the_run_can_be_finished(self, monkeypatch):
+    # With a fork, each process gets the press, and advances both chains only in a first round.
+    @pytest.mark.parametrize(("cores", "call"), [(1, 2 * (20 + 3)), (2, 22 + 3)])
+    def test_the_draws_so_far_are_kept_and_the_run_can_be_finished(self, cores, call, monkeypatch):
+        if cores > 1 and sys.platform != "linux":
+            pytest.skip("chains are forked on Linux alone")
         whole = quick(cores=1)
-        self.press_at(monkeypatch, 2 * (20 + 3))
-        fit = quick(cores=1)
+        self.press_at(monkeypatch, call)
+        fit = quick(cores=cores)
         assert fit.posterior.draws == 4
         assert fit.idata["posterior"].attrs["interrupted"]
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -12,7 +12,9 @@ import xarray as xr
 
 import pymc_lowrank as plr
 from pymc_lowrank import storage
+from pymc_lowrank._plain_data import pack
 from pymc_lowrank.runs import defaults
+from pymc_lowrank.runs.run import saved_state
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
 
@@ -119,13 +121,14 @@ def test_a_kill_during_a_checkpoint_loses_one_interval_and_the_same_call_goes_on
 def test_a_run_that_grows_and_lengthens_goes_on_exactly_from_any_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(defaults, "TRUNCATIONS", (1, 4))
     monkeypatch.setattr(defaults, "SMALL_CELLS", 0)
-    monkeypatch.setattr(defaults, "plan", lambda *_: defaults.Plan(30, 4, 1, 4, spare=12))
+    monkeypatch.setattr(defaults, "_DRAWS", (2, 4))
+    monkeypatch.setattr(defaults, "plan", lambda *_: defaults.Plan(30, 4, 1, 4, spare=6))
     options = {"max_rank": None, "tune": None, "draws": None}
     calls, save = iter(range(1000)), storage.save
 
     def keep_some(path, *contents):
         # While tuning at either truncation, in the first pass, and in the second.
-        if (number := next(calls)) in (5, 40, 61, 65):
+        if (number := next(calls)) in (5, 40, 61, 64):
             save(tmp_path / f"{number}.nc", *contents)
 
     with monkeypatch.context() as patch:
@@ -136,6 +139,18 @@ def test_a_run_that_grows_and_lengthens_goes_on_exactly_from_any_checkpoint(tmp_
     assert len(paths) == 4
     for path in paths:
         assert_same_run(quick(checkpoint=path, **options), whole)
+
+
+def test_a_checkpoint_whose_plan_replaces_its_earliest_draws_goes_on(tmp_path):
+    fit = quick(checkpoint=(path := tmp_path / "run.nc"))
+    state = saved_state(fit.idata)
+    state["plan"]["draws"] = 2
+    fit.idata["sampler_state"] = xr.DataTree(pack(state))
+    fit.save(path)
+    resumed, longer = (
+        f.idata["posterior"]["sigma"] for f in (quick(checkpoint=path), quick(draws=8))
+    )
+    np.testing.assert_array_equal(resumed, longer[:, 2:])
 
 
 def test_a_checkpoint_of_another_run_or_another_file_is_left_alone(tmp_path):

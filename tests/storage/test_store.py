@@ -10,18 +10,19 @@ from pymc_lowrank.inference.store import DrawStore
 TEMPLATE = xr.Dataset({"big": ("row", np.zeros(2000, np.float32)), "small": 0.0})
 
 
-def filled(count, **options):
-    store = DrawStore(TEMPLATE, chains=2, capacity=4, **options)
+def filled(count, step=1, **options):
+    store = DrawStore(TEMPLATE, chains=2, capacity=8, **options)
     for chain, draw in np.ndindex(2, count):
         store.append(chain, {"big": np.full(2000, 10 * chain + draw), "small": draw})
+    store.thin(step)
     return store.to_dataset()
 
 
 @pytest.mark.parametrize("on_disk", [False, True])
-@pytest.mark.parametrize("count", [3, 4, 6, 8])
-def test_the_latest_draws_are_kept_oldest_first(count, on_disk, tmp_path):
-    draws = filled(count, scratch=tmp_path if on_disk else None)
-    latest = np.arange(count)[-4:]
+@pytest.mark.parametrize(("count", "step", "latest"), [(3, 1, [0, 1, 2]), (8, 3, [1, 4, 7])])
+def test_thinning_keeps_the_last_draw(count, step, latest, on_disk, tmp_path):
+    draws = filled(count, step, scratch=tmp_path if on_disk else None)
+    latest = np.array(latest)
     np.testing.assert_array_equal(draws["small"], [latest, latest])
     np.testing.assert_array_equal(draws["big"][..., -1], [latest, 10 + latest])
     assert draws["big"].dtype == np.float32

@@ -17,7 +17,7 @@ class ScaledCells:
         order = np.argsort(rows, kind="stable")
         self.rows, self.cols, self.values = rows[order], cols[order], values[order]
         self.shape = shape
-        self.counts = self.sums(None)
+        self.counts = np.bincount(rows, minlength=shape[0]), np.bincount(cols, minlength=shape[1])
         self._indptr = np.append(0, np.cumsum(self.counts[0])).astype(np.int32)
 
     def __len__(self) -> int:
@@ -39,10 +39,10 @@ class ScaledCells:
         )
         return train, validation
 
-    def sums(self, values: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def sums(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Add up one value per cell along the rows, and along the columns."""
-        m, n = self.shape
-        return np.bincount(self.rows, values, m), np.bincount(self.cols, values, n)
+        matrix, (m, n) = self.matrix(values), self.shape
+        return matrix @ np.ones(n), np.ones(m) @ matrix
 
     def matrix(self, values: np.ndarray) -> sparse.csr_array:
         """Arrange one value per cell as a sparse matrix, whose products add up replicates."""

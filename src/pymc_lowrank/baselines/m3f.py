@@ -31,15 +31,29 @@ class Thresholds:
         """Return the level that a score falls in, or the expected level."""
         # One row past the last stands for a row that was never seen.
         thresholds = np.vstack([self.by_row, self.by_row.mean(axis=0)])
-        margins = (z - threshold[rows] for threshold in thresholds.T)
-        if self.rounded:
-            return self.levels[sum((margin > 0 for margin in margins), np.zeros(z.shape, int))]
-        value = np.full(z.shape, self.levels[0])
-        for gap, margin in zip(np.diff(self.levels), margins, strict=True):
+        out, rows = np.empty(z.shape), np.broadcast_to(rows, z.shape).astype(np.intp, order="C")
+        _grade(z.ravel(), rows.ravel(), thresholds, self.levels, self.rounded, out.ravel())
+        return out
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _grade(
+    z: np.ndarray,
+    rows: np.ndarray,
+    thresholds: np.ndarray,
+    levels: np.ndarray,
+    rounded: bool,
+    out: np.ndarray,
+) -> None:
+    for cell in range(len(z)):
+        passed, expected = 0, levels[0]
+        for k in range(thresholds.shape[1]):
+            margin = z[cell] - thresholds[rows[cell], k]
+            passed += margin > 0
             # The chance of lying above for which this margin minimises the expected hinge.
-            above, below = np.clip(1 + margin, 0, 1), np.clip(1 - margin, 0, 1)
-            value += gap * above / (above + below)
-        return value
+            above, below = min(max(1 + margin, 0.0), 1.0), min(max(1 - margin, 0.0), 1.0)
+            expected += (levels[k + 1] - levels[k]) * above / (above + below)
+        out[cell] = levels[passed] if rounded else expected
 
 
 @njit(cache=True, nogil=True)

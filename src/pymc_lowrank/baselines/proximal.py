@@ -115,11 +115,11 @@ class ProximalDescent:
     ) -> tuple[Estimate, float]:
         # Factors and two offsets move at once, so a third of a Newton step each is always safe.
         caution = min(1 / (self.step * self.cells.density), 3 * self.curvature)
-        offsets, room = [], 0.0
+        offsets, room, ridge = [], 0.0, self.offset_ridge or 0.0
         sides = (estimate.row_offset, estimate.col_offset), sums, self.cells.counts
         for old, total, count in zip(*sides, strict=True):
-            pull = total - self.offset_ridge * (old - old.mean())
-            move = pull / (caution * count + self.offset_ridge)
+            pull = total - ridge * (old - old.mean())
+            move = pull / (caution * count + ridge)
             offsets.append(old + move)
             room += caution * count @ move**2
         return replace(estimate, row_offset=offsets[0], col_offset=offsets[1]), room

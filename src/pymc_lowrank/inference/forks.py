@@ -4,6 +4,7 @@ import multiprocessing
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -23,7 +24,10 @@ class Fork:
         context = multiprocessing.get_context("fork")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=self._serve, args=(work, theirs), daemon=True)
-        self._process.start()
+        with warnings.catch_warnings():
+            # Python warns of any other thread, but the work takes none of their locks.
+            warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
+            self._process.start()
         theirs.close()
 
     def _serve(self, work: Callable[[], Any], pipe: Connection) -> None:
@@ -32,6 +36,7 @@ class Fork:
         with suppress(EOFError, OSError):
             while True:
                 pipe.recv_bytes()
+                outcome: tuple[Any, Exception | None]
                 try:
                     outcome = work(), None
                 except Exception as error:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.inference.graph import Formula, start_point
 from pymc_lowrank.observations import Observations
@@ -49,7 +51,9 @@ def is_like_ratings(observations: Observations) -> bool:
     m, n = observations.shape
     if min(m, n) < _FEWEST_LINES or 2 * len(observations) > m * n:
         return False
-    seen = [count[count > 0] for count in observations.counts]
+    seen = [
+        pd.Series(line).value_counts().to_numpy() for line in (observations.rows, observations.cols)
+    ]
     return any(count.var() - count.mean() > (_UNEVEN * count.mean()) ** 2 for count in seen)
 
 

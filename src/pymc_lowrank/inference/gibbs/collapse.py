@@ -21,7 +21,8 @@ from pymc_lowrank.inference.kernels.collapsed import Columns, Table, scan_column
 from pymc_lowrank.inference.kernels.normals import standard_normals
 from pymc_lowrank.models.graphs import parameters
 
-MOST_COLUMNS, LEAST_OBSERVED = 64, 0.4
+# Beyond these limits the move costs more time, or memory, than it saves.
+MOST_COLUMNS, MOST_CELLS, LEAST_OBSERVED = 64, 4_000_000, 0.4
 # The kernel is given about as long as the rest of a sweep: this, and more for each cell.
 _SECONDS, _SECONDS_PER_CELL = 5e-4, 40e-9
 
@@ -57,7 +58,7 @@ class Collapse:
         self._shape = m, n = latent.shape[long], latent.shape[1 - long]
         index = latent.indexes[long]
         self._cells = np.repeat(np.arange(m), index.counts) * n + index.indices
-        self._holes = np.setdiff1d(np.arange(m * n), self._cells)
+        self._holes = np.flatnonzero(np.bincount(self._cells, minlength=m * n) == 0)
         self._scales = [_lone_scale(symbols, "sigma", "x") if noise.is_free else None, None]
         if self._rows.offset:
             offset, named = self._rows.offset.name, symbols.model.named_vars
@@ -68,7 +69,7 @@ class Collapse:
     def of(cls, symbols: Symbols, latent: Latent, noise: Noise) -> "Collapse | None":
         """Make the move, if the table is narrow and full enough and its rows are all alike."""
         (m, n), cells = latent.shape, len(latent.rows)
-        if not 1 < min(m, n) <= MOST_COLUMNS or cells < LEAST_OBSERVED * m * n:
+        if not 1 < min(m, n) <= MOST_COLUMNS or m * n > min(cells / LEAST_OBSERVED, MOST_CELLS):
             return None
         if symbols.structure.has_ball_features:
             return None

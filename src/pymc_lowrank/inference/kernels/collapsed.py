@@ -24,7 +24,7 @@ _SHRINKS, _PASSES, _SCALE_TRIES = 60, 2, 4
 class Table(NamedTuple):
     """What the moves hold fixed. The last of a row's `size` factors may be its offset."""
 
-    count: float  # of rows
+    rows: float  # their number
     root: np.ndarray  # R', where R'R is the scatter of the columns and then a column of ones
     row_mean: np.ndarray
     row_precision: np.ndarray  # with the offset's sd as one
@@ -128,11 +128,11 @@ def _residual(table: Table, columns: Columns, j: int, fitted: np.ndarray, out: n
 @_inline
 def _log_density(table: Table, columns: Columns, work: tuple) -> float:
     """Give the log likelihood of the whole table."""
-    cost = 2 * table.count * _regress(table, columns, len(columns.factors), work)
+    cost = 2 * table.rows * _regress(table, columns, len(columns.factors), work)
     fitted, _, _, error, _ = work
     for j, variance in enumerate(columns.variances):
         _residual(table, columns, j, fitted, error)
-        cost += table.count * math.log(variance) + (_dot(error, error) + table.floors[j]) / variance
+        cost += table.rows * math.log(variance) + (_dot(error, error) + table.floors[j]) / variance
     for k in range(len(fitted)):
         for i in range(len(fitted)):
             if table.row_precision[k, i]:
@@ -162,7 +162,7 @@ def _move_scales(rng: np.random.Generator, table: Table, columns: Columns, work:
         else:
             _stretch(columns, len(work[0]), which, math.exp(-step))
         which = int(rng.random() < 0.5) if table.free[0] == table.free[1] else int(table.free[1])
-        step = 2 * table.count ** (-0.7 * rng.random()) * (2 * rng.random() - 1)
+        step = 2 * table.rows ** (-0.7 * rng.random()) * (2 * rng.random() - 1)
 
 
 @_kernel
@@ -213,7 +213,7 @@ def _move_column(
             spread[k, i] = inverse[i, k]
         _add(doubt, factors[k], spread[k])
     rate = table.noise_rate * columns.scales[0] ** 2 + table.floors[j] / 2
-    noise = table.count, table.noise_shape, rate
+    noise = table.rows, table.noise_shape, rate
     # Starting anywhere and going either way makes the whole pass reversible.
     turns = free + (table.noise_shape > 0)
     k, way = int(turns * rng.random()), 1 if rng.random() < 0.5 else turns - 1
