@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pymc_lowrank.diagnostics import Rank
+from pymc_lowrank.inference.gibbs.collapse import kernel_seconds
 from pymc_lowrank.observations import Observations
 
 # With max_rank=None, the truncations tried in turn while the data fills them.
@@ -54,9 +55,10 @@ def sweep_seconds(observations: Observations, rank: int, options: dict[str, Any]
     per_line = 100e-9 * rank + 4e-12 * rank * block**2
     if options.get("likelihood") == "monotone":
         per_cell += 40e-9 * rank
-    elif options.get("likelihood", "normal") != "normal":
+    elif options.get("likelihood", "normal") != "normal" or options.keys() & {"lower", "upper"}:
         per_cell += 80e-9
     fixed = 6e-3 if options.get("mask_features") else 3e-3
+    fixed += 2 * kernel_seconds(observations.shape, len(observations))
     return fixed + per_cell * len(observations) + per_line * sum(observations.shape)
 
 

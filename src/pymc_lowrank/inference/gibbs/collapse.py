@@ -6,6 +6,8 @@ for as long as a sweep takes. It uses stand-ins for the priors that it cannot kn
 Metropolis step corrects for them. "Rows" are the long side, whichever that is.
 """
 
+import math
+
 import numpy as np
 from scipy import linalg
 
@@ -22,9 +24,16 @@ from pymc_lowrank.inference.kernels.normals import standard_normals
 from pymc_lowrank.models.graphs import parameters
 
 # Beyond these limits the move costs more time, or memory, than it saves.
-MOST_COLUMNS, MOST_CELLS, LEAST_OBSERVED = 64, 4_000_000, 0.4
+MOST_COLUMNS, MOST_CELLS, LEAST_OBSERVED = 100, 4_000_000, 0.4
 # The kernel is given about as long as the rest of a sweep: this, and more for each cell.
-_SECONDS, _SECONDS_PER_CELL = 5e-4, 40e-9
+_SECONDS, _SECONDS_PER_CELL = 5e-4, 25e-9
+
+
+def kernel_seconds(shape: tuple[int, ...], observed: int) -> float:
+    """Give the time that the kernel gets in each sweep, or zero if the table does not suit it."""
+    cells = math.prod(shape)
+    suits = 1 < min(shape) <= MOST_COLUMNS and cells <= min(observed / LEAST_OBSERVED, MOST_CELLS)
+    return _SECONDS + _SECONDS_PER_CELL * cells if suits else 0.0
 
 
 def _has_shared_prior(symbols: Symbols, dim: str) -> bool:
@@ -69,9 +78,7 @@ class Collapse:
     def of(cls, symbols: Symbols, latent: Latent, noise: Noise) -> "Collapse | None":
         """Make the move, if the table is narrow and full enough and its rows are all alike."""
         (m, n), cells = latent.shape, len(latent.rows)
-        if not 1 < min(m, n) <= MOST_COLUMNS or m * n > min(cells / LEAST_OBSERVED, MOST_CELLS):
-            return None
-        if symbols.structure.has_ball_features:
+        if not kernel_seconds(latent.shape, cells) or symbols.structure.has_ball_features:
             return None
         for long in (0, 1):
             is_long = latent.shape[long] == max(m, n)
@@ -101,7 +108,7 @@ class Collapse:
             log_ratio = 0.0
         before, table, columns, data = self._arrange(state, left, right, targets, floor, rng)
 
-        scan_columns(rng, table, columns, rank, _SECONDS + _SECONDS_PER_CELL * m * n)
+        scan_columns(rng, table, columns, rank, kernel_seconds((m, n), len(self._cells)))
 
         trial = state.copy()
         for prior, old, new in zip(self._scales, before, columns.scales, strict=True):
@@ -169,9 +176,8 @@ class Collapse:
         mean = 0 * units if row_linear is None else np.linalg.solve(row_precision, row_linear[0])
         level, mean[rank:] = mean[rank:].sum(), 0
         data -= level
-        root = np.linalg.qr(np.column_stack([data, np.ones(m)]), "r").T.copy()
         table = Table(
-            float(m), root, mean / units, row_precision * np.outer(units, units),
+            float(m), _scatter_root(data), mean / units, row_precision * np.outer(units, units),
             np.array(precision), np.full(cols.shape, 0.0 if linear is None else linear),
             floor * self._latent.indexes[1 - self._long].counts, float(shape), 1 / float(scale),
             (bool(self._scales[0]), bool(self._scales[1])),
@@ -183,6 +189,15 @@ def _with_prior(state: State, side: Side) -> tuple:
     assert isinstance(side, GaussianSide)
     prior = side.prior.precision(state), side.prior.mean(state)
     return side.with_offset(state, side.factors(state), *prior)
+
+
+def _scatter_root(data: np.ndarray) -> np.ndarray:
+    """Factor the scatter of the columns and then a column of ones, which may be singular."""
+    totals = np.append(np.ones(len(data)) @ data, len(data))
+    scatter = np.empty((len(totals), len(totals)))
+    scatter[:-1, :-1], scatter[-1], scatter[:, -1] = data.T @ data, totals, totals
+    # Above rounding errors, and far below the floor on the noise.
+    return np.linalg.cholesky(scatter + np.diag(1e-12 * scatter.diagonal() + 1e-300))
 
 
 def _draw_rows(
