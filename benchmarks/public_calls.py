@@ -1,7 +1,7 @@
 """Time every public call, with the memory that it adds, on three sizes of synthetic ratings.
 
-Each size runs in a process of its own. The tiny one starts with an empty Numba cache, so its first
-calls include compiling, which does not depend on the size. Needs Linux, to reset the peak memory.
+Each size runs in a process of its own with empty caches, so a first call includes any compiling
+that no earlier call has done. Needs Linux, to reset the peak memory.
 """
 
 import argparse
@@ -18,23 +18,18 @@ from multiprocessing import get_context
 from pathlib import Path
 
 # Rows, columns and observations.
-SIZES = {"tiny": (30, 20, 400), "typical": (1_500, 600, 60_000), "large": (12_000, 2_500, 800_000)}
-REPEAT_UNDER = 1.0  # seconds; the first call's own costs vanish in anything slower
-
-
-def cpu_seconds():
-    return time.process_time() + os.times().children_user + os.times().children_system
+SIZES = {"tiny": (35, 16, 400), "typical": (1_800, 700, 75_000), "large": (14_000, 2_200, 850_000)}
 
 
 def megabytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
 
 
-def time_one(call, clock):
+def time_one(call):
     Path("/proc/self/clear_refs").write_text("5")
-    before, start = megabytes("VmRSS"), clock()
+    before, start = megabytes("VmRSS"), time.perf_counter()
     result = call()
-    return result, clock() - start, megabytes("VmHWM") - before
+    return result, time.perf_counter() - start, megabytes("VmHWM") - before
 
 
 def draw(plot, *arguments):
@@ -57,7 +52,7 @@ def calls(size, folder):
     m, n, count = SIZES[size]
     made = yield (
         "synthetic.power_law",
-        partial(plr.synthetic.power_law, m, n, count, 6, random_seed=7),
+        partial(plr.synthetic.power_law, m, n, count, 6, random_seed=11),
     )
     long = made.to_frame().assign(value=np.clip(np.round(3 + made.values), 1, 5))
     read = partial(plr.Observations.from_long, long, "row", "col", "value")
@@ -72,7 +67,7 @@ def calls(size, folder):
     fit = yield "complete", partial(plr.complete, train, **quiet)
     sample = partial(pm.sample, 20, tune=20, chains=2, compute_convergence_checks=False, **quiet)
     yield "pm.sample, 40 sweeps", partial(sample, model=fit.model)
-    cells = test.row_labels[test.rows], test.col_labels[test.cols]
+    cells = test.cell_labels
     yield "Fit.predict, held-out cells", partial(fit.predict, *cells)
     yield "Fit.impute", fit.impute
     yield "Fit.imputations, 2", partial(fit.imputations, 2)
@@ -121,14 +116,13 @@ def calls(size, folder):
     yield "Baseline.impute", baseline.impute
 
 
-def measure(size, skip, clock):
+def measure(size, skip):
     """Return each call's first time, second time and added memory, as text."""
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     lines, result = {}, None
     with tempfile.TemporaryDirectory() as folder:
-        if size == "tiny":
-            os.environ["NUMBA_CACHE_DIR"] = folder
+        os.environ.update(NUMBA_CACHE_DIR=folder, PYTENSOR_FLAGS=f"base_compiledir={folder}")
         todo = calls(size, Path(folder))
         while True:
             try:
@@ -137,10 +131,10 @@ def measure(size, skip, clock):
                 return lines
             if skip and re.search(skip, name):
                 continue
-            result, first, peak = time_one(call, clock)
+            result, first, peak = time_one(call)
             text = f"{first:.2f}"
-            if not name.startswith("import") and (first < REPEAT_UNDER or size == "tiny"):
-                text += f" / {time_one(call, clock)[1]:.2f}"
+            if not name.startswith("import"):
+                text += f" / {time_one(call)[1]:.2f}"
             lines[name] = f"{text} | {peak:,.0f}"
             print(size, name, lines[name], flush=True)
 
@@ -149,14 +143,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--skip", help="leave out the calls whose names match this pattern")
-    parser.add_argument("--cpu", action="store_true", help="count CPU seconds, on a busy machine")
     arguments = parser.parse_args()
-    clock = cpu_seconds if arguments.cpu else time.perf_counter
     os.environ["MPLBACKEND"] = "Agg"
     columns = {}
     for size in arguments.sizes:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            columns[size] = process.submit(measure, size, arguments.skip, clock).result()
+            columns[size] = process.submit(measure, size, arguments.skip).result()
     print("\n| call |", *(f"{size}, s | MB |" for size in columns))
     print("| --- " * (1 + 2 * len(columns)) + "|")
     for name in columns[arguments.sizes[0]]:

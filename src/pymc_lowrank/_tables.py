@@ -38,7 +38,8 @@ def to_numbers(column: pd.Series, name_entry: Callable[[int], str]) -> np.ndarra
         if not (isinstance(entry, str) and entry.strip().lower() in ("", "nan")):
             raise ValueError(
                 f"{name_entry(position)} holds {show(entry)}, which is not a number. "
-                "Use NaN for a missing value, numbers for categories, and the index for labels."
+                "Use NaN for a missing value and the index for labels. Drop columns of text or "
+                "dates, or pass them as `row_features`."
             )
     return numbers.to_numpy(dtype=np.float64, na_value=np.nan)
 

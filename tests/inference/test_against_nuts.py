@@ -9,6 +9,7 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from small_models import SPECTRA, adaptive, bpmf, by_hand, pmf, relaxed, small_model
 
+from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.inference.graph import Formula, start_point
 from pymc_lowrank.models import priors
@@ -68,6 +69,7 @@ def disagreement(first, second):
 
 
 @cache
+@single_threaded_blas()
 def nuts(case):
     model = model_of(case)
     rng = np.random.default_rng(0)
@@ -84,6 +86,7 @@ def nuts(case):
 
 
 @cache
+@single_threaded_blas()
 def gibbs(case, scheme="blocked", draws=3000):
     model = model_of(case)
     if case == "covariate":

@@ -23,6 +23,7 @@ from small_models import (
     small_model,
 )
 
+from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.inference.gibbs import collapse, spectrum
 from pymc_lowrank.inference.gibbs.symbols import Symbols
@@ -59,6 +60,7 @@ def collapse_alone(sweep, state, rng):
     sweep._collapse(state, sweep.likelihood.targets(state, rng, 1), 0.0, rng)
 
 
+@single_threaded_blas()  # or its spinning threads hold up the other test worker
 def drift(model, replicates=REPLICATES, move=whole_sweep, moved=None, **options):
     """Return how many standard errors each statistic moves by."""
     step = LowRankGibbs(model=model, **options)

@@ -7,6 +7,7 @@ Metropolis step corrects for them. "Rows" are the long side, whichever that is.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -27,6 +28,14 @@ from pymc_lowrank.models.graphs import parameters
 MOST_COLUMNS, MOST_CELLS, LEAST_OBSERVED = 100, 4_000_000, 0.4
 # The kernel is given about as long as the rest of a sweep: this, and more for each cell.
 _SECONDS, _SECONDS_PER_CELL = 5e-4, 25e-9
+
+
+class _Factors(NamedTuple):
+    """One side's factors under a Gaussian prior."""
+
+    values: np.ndarray
+    precision: np.ndarray
+    mean: np.ndarray | None
 
 
 def kernel_seconds(shape: tuple[int, ...], observed: int) -> float:
@@ -92,49 +101,30 @@ class Collapse:
         self, state: State, targets: list[Targets], floor: float, rng: np.random.Generator
     ) -> None:
         """Make the move, given Gaussian targets and the `floor` on each squared error."""
-        if targets[self._long].weights is not None or targets[self._long].link:
+        own = targets[self._long]
+        if own.weights is not None or own.link:
             return
-        (m, n), rows, cols = self._shape, self._rows, self._cols
-        rank, spectrum = cols.factors(state).shape[1], self._latent.spectrum
-        if isinstance(spectrum, FreeSpectrum):
+        spectrum, rows, cols = self._latent.spectrum, self._rows, self._cols
+        if not isinstance(spectrum, FreeSpectrum):
+            parts = _gaussian(state, rows), _gaussian(state, cols)
+            trial, log_ratio, left, right = self._propose(state, *parts, own.values, floor, rng)
+            trial |= {rows.variable: left, cols.variable: right}
+        else:
             # A standard normal times a mixture of normals stands in for U·d·V.
-            norms = np.sqrt(rng.chisquare(m + 2, rank))
+            (m, n), ones = self._shape, np.ones(len(state["d"]))
+            norms = np.sqrt(rng.chisquare(m + 2, len(ones)))
             mixing = spectrum.draw_gamma_mixture(state, n, rng) * norms**2
-            log_ratio = -self._weight(state, spectrum, norms, mixing)
-            left = rows.with_offset(state, rows.factors(state) * norms, np.ones(rank), None)
-            right = cols.with_offset(state, cols.factors(state) * state["d"] / norms, mixing, None)
-        else:
-            left, right = (_with_prior(state, side) for side in (rows, cols))
-            log_ratio = 0.0
-        before, table, columns, data = self._arrange(state, left, right, targets, floor, rng)
-
-        scan_columns(rng, table, columns, rank, kernel_seconds((m, n), len(self._cells)))
-
-        trial = state.copy()
-        for prior, old, new in zip(self._scales, before, columns.scales, strict=True):
-            if prior:
-                trial, change = prior.propose(trial, np.log(new / old))
-                log_ratio += change - np.log(new / old)
-        if table.noise_shape:
-            trial[f"{cols.dim}_noise"] = columns.scales[0] ** 2 / columns.variances
-        if cols.offset:
-            trial[cols.offset.name] = columns.offsets
-        drawn = _draw_rows(table, columns, data, rng)
-        if rows.offset:
-            level = rows.offset.mean(state)
-            drawn[:, rank:] = drawn[:, rank:] * columns.scales[1] + (0 if level is None else level)
-        factors = rows.store_offset(trial, drawn), columns.factors[:, :rank]
-        if isinstance(spectrum, FreeSpectrum):
-            slack = rng.chisquare(2, (2, rank)) / [np.ones(rank), mixing]
-            norms, lengths = np.sqrt([np.einsum("ik,ik->k", f, f) for f in factors] + slack)
+            before = self._weight(state, spectrum, norms, mixing)
+            parts = (
+                _Factors(rows.factors(state) * norms, ones, None),
+                _Factors(cols.factors(state) * state["d"] / norms, mixing, None),
+            )
+            trial, log_ratio, left, right = self._propose(state, *parts, own.values, floor, rng)
+            squares = [np.einsum("ik,ik->k", side, side) for side in (left, right)]
+            norms, lengths = np.sqrt(squares + rng.chisquare(2, (2, len(ones))) / [ones, mixing])
+            trial |= {rows.variable: (left / norms).T, cols.variable: (right / lengths).T}
             trial["d"] = norms * lengths
-            trial |= {
-                rows.variable: (factors[0] / norms).T,
-                cols.variable: (factors[1] / lengths).T,
-            }
-            log_ratio += self._weight(trial, spectrum, norms, mixing)
-        else:
-            trial |= {rows.variable: factors[0], cols.variable: factors[1]}
+            log_ratio += self._weight(trial, spectrum, norms, mixing) - before
         if accept(rng, log_ratio):
             state.update(trial)
 
@@ -145,50 +135,72 @@ class Collapse:
         n = self._shape[1]
         return spectrum.weight(state, n, mixing / norms**2) + (n + 2) * np.log(norms).sum()
 
-    def _arrange(
+    def _propose(
         self,
         state: State,
-        left: tuple,
-        right: tuple,
-        targets: list[Targets],
+        left: _Factors,
+        right: _Factors,
+        values: np.ndarray,
         floor: float,
         rng: np.random.Generator,
-    ) -> tuple[np.ndarray, Table, Columns, np.ndarray]:
-        """Fill the holes. Return the two scales, the kernel's arguments, and the full table."""
-        (m, n), dim = self._shape, self._cols.dim
-        rows, row_precision, row_linear = left
-        cols, precision, linear = right
-        rank = rows.shape[1] - bool(self._rows.offset)
-        scales = np.array([self._noise.sigma(state), row_precision[-1, -1] ** -0.5])
-        units = np.append(np.ones(rank), scales[1])[: rows.shape[1]]
-        factors = np.ones((n, len(units)))
-        factors[:, :rank] = cols[:, :rank]
-        offsets, weights = cols[:, rank:].sum(axis=1), self._noise.weights(state, dim)
-        variances = scales[0] ** 2 / (np.ones(n) if weights is None else weights)
-
-        data = rows @ factors.T + offsets
-        data.ravel()[self._cells] = targets[self._long].values
-        noise = np.sqrt(variances)[self._holes % n] * rng.standard_normal(len(self._holes))
-        data.ravel()[self._holes] += noise
-        shape, scale = 0.0, np.inf
-        if dim in self._noise.priors:
-            shape, scale = self._noise.priors[dim].parameters(state)
-        mean = 0 * units if row_linear is None else np.linalg.solve(row_precision, row_linear[0])
-        level, mean[rank:] = mean[rank:].sum(), 0
-        data -= level
+    ) -> tuple[State, float, np.ndarray, np.ndarray]:
+        """Return new offsets and noise, their priors' log ratio, and both sides' new factors."""
+        rows, cols, rank = self._rows, self._cols, left.values.shape[1]
+        whole_rows, row_precision, _ = rows.with_offset(state, *left)
+        whole_cols, precision, linear = cols.with_offset(state, *right)
+        # The kernel holds a row's offset as a standard factor, about the offsets' own mean.
+        sigma, weights = self._noise.sigma(state), self._noise.weights(state, cols.dim)
+        before = np.array([sigma, row_precision[-1, -1] ** -0.5])
+        level = rows.offset.mean(state) if rows.offset else None
+        level = 0.0 if level is None else level.item()
+        columns = Columns(
+            np.pad(right.values, [(0, 0), (0, bool(rows.offset))], constant_values=1),
+            whole_cols[:, rank:].sum(axis=1),
+            sigma**2 / (np.ones(len(whole_cols)) if weights is None else weights),
+            before.copy(),
+        )
+        data = self._fill(whole_rows, columns, values, rng) - level
+        columns.factors[:, rank:] *= before[1]
+        row_precision, mean = np.array(row_precision), np.zeros(len(row_precision))
+        row_precision[rank:, rank:], mean[:rank] = 1, 0 if left.mean is None else left.mean
+        noise = self._noise.priors.get(cols.dim)
+        shape, scale = noise.parameters(state) if noise else (0.0, np.inf)
         table = Table(
-            float(m), _scatter_root(data), mean / units, row_precision * np.outer(units, units),
-            np.array(precision), np.full(cols.shape, 0.0 if linear is None else linear),
+            float(len(data)), _scatter_root(data), mean, row_precision,
+            np.array(precision), np.full(whole_cols.shape, 0.0 if linear is None else linear),
             floor * self._latent.indexes[1 - self._long].counts, float(shape), 1 / float(scale),
             (bool(self._scales[0]), bool(self._scales[1])),
         )  # fmt: skip
-        return scales, table, Columns(factors * units, offsets, variances, scales.copy()), data
+        scan_columns(rng, table, columns, rank, kernel_seconds(self._shape, len(values)))
+
+        trial, log_ratio = state.copy(), 0.0
+        for prior, step in zip(self._scales, np.log(columns.scales / before), strict=True):
+            if prior:
+                trial, change = prior.propose(trial, step)
+                log_ratio += change - step
+        if noise:
+            trial[noise.name] = columns.scales[0] ** 2 / columns.variances
+        if cols.offset:
+            trial[cols.offset.name] = columns.offsets
+        drawn = _draw_rows(table, columns, data, rng)
+        drawn[:, rank:] = level + drawn[:, rank:] * columns.scales[1]
+        return trial, log_ratio, rows.store_offset(trial, drawn), columns.factors[:, :rank]
+
+    def _fill(
+        self, rows: np.ndarray, columns: Columns, values: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Complete the table with a draw of each hole."""
+        data = rows @ columns.factors.T
+        data += columns.offsets
+        sds = np.sqrt(columns.variances)[self._holes % data.shape[1]]
+        data.ravel()[self._cells] = values
+        data.ravel()[self._holes] += sds * rng.standard_normal(len(sds))
+        return data
 
 
-def _with_prior(state: State, side: Side) -> tuple:
+def _gaussian(state: State, side: Side) -> _Factors:
     assert isinstance(side, GaussianSide)
-    prior = side.prior.precision(state), side.prior.mean(state)
-    return side.with_offset(state, side.factors(state), *prior)
+    return _Factors(side.factors(state), side.prior.precision(state), side.prior.mean(state))
 
 
 def _scatter_root(data: np.ndarray) -> np.ndarray:

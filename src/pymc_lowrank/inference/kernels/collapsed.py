@@ -257,10 +257,11 @@ def _scan(
 
 
 def scan_columns(
-    rng: np.random.Generator, table: Table, columns: Columns, rank: int, work: float
+    rng: np.random.Generator, table: Table, columns: Columns, rank: int, seconds: float
 ) -> None:
-    """Visit random columns and now and then the scales, reversibly, for about `work` seconds."""
+    """Visit random columns and now and then the scales, reversibly, for about so many `seconds`."""
     (count, size), length = columns.factors.shape, table.root.shape[1]
+    # A formula and not the clock, so that a seed gives the same draws on any machine.
     visit = 1e-6 + 0.4e-6 * size + 0.1e-9 * size * (count + size) * (length + size + 16)
 
     def pad(matrix: np.ndarray) -> np.ndarray:
@@ -274,5 +275,5 @@ def scan_columns(
         row_precision=pad(table.row_precision),
     )
     own = columns._replace(factors=pad(columns.factors))
-    _scan(rng, table, own, rank, int(work / visit) + 1, buffers)
+    _scan(rng, table, own, rank, int(seconds / visit) + 1, buffers)
     columns.factors[:] = own.factors[:, :size]
