@@ -29,7 +29,7 @@ _AIM_ESS, _HOPELESS_ESS = 170, 30
 # small also settle sooner, and get less tuning.
 SMALL_SWEEP_SECONDS = 6e-3
 # Up to here threads still lose more to the interpreter than forks do to passing their draws back.
-FORK_UNDER_SECONDS = 40e-3
+FORK_UNDER_SECONDS = 25e-3
 
 
 def truncations(observations: Observations, model: str | None, max_rank: int | None) -> list[int]:

@@ -151,8 +151,8 @@ class Collapse:
         # The kernel holds a row's offset as a standard factor, about the offsets' own mean.
         sigma, weights = self._noise.sigma(state), self._noise.weights(state, cols.dim)
         before = np.array([sigma, row_precision[-1, -1] ** -0.5])
-        level = rows.offset.mean(state) if rows.offset else None
-        level = 0.0 if level is None else level.item()
+        shared = rows.offset.mean(state) if rows.offset else None
+        level = 0.0 if shared is None else shared.item()
         columns = Columns(
             np.pad(right.values, [(0, 0), (0, bool(rows.offset))], constant_values=1),
             whole_cols[:, rank:].sum(axis=1),

@@ -40,21 +40,3 @@ class Likelihood:
     def _precisions(self, state: State) -> np.ndarray:
         precisions = self.noise.precisions(state, self.latent.rows, self.latent.cols)
         return np.broadcast_to(precisions, self.latent.rows.shape)
-
-
-def hat_moments(
-    pieces: np.ndarray, shares: np.ndarray, weights: np.ndarray, values: np.ndarray, knots: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Regress values on heights at knots, when each lies a share of the way along a piece.
-
-    Returns the diagonal and the off-diagonal of the normal equations, and their right side.
-    """
-
-    def total(per_cell: np.ndarray) -> np.ndarray:
-        return np.bincount(pieces, per_cell, knots - 1)
-
-    upper = weights * shares
-    count, first, second = total(weights), total(upper), total(upper * shares)
-    whole, above = total(weights * values), total(upper * values)
-    diagonal = np.append(count - 2 * first + second, 0) + np.append(0, second)
-    return diagonal, first - second, np.append(whole - above, 0) + np.append(0, above)

@@ -5,12 +5,13 @@ import numpy as np
 from pymc_lowrank.inference.gibbs.conditional import Conditional
 from pymc_lowrank.inference.gibbs.generic import accept, random_step
 from pymc_lowrank.inference.gibbs.latent import constant
-from pymc_lowrank.inference.gibbs.likelihoods import Likelihood, hat_moments
+from pymc_lowrank.inference.gibbs.likelihoods import Likelihood
 from pymc_lowrank.inference.gibbs.regression import Targets
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.graph import Formula
 from pymc_lowrank.inference.kernels import truncated_normal
 from pymc_lowrank.inference.kernels.coordinates import link_table
+from pymc_lowrank.inference.kernels.hats import hat_moments
 from pymc_lowrank.models.conjugacy import exponential_rate
 from pymc_lowrank.models.graphs import parameters
 

@@ -4,10 +4,11 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
-from pymc_lowrank.inference.gibbs.likelihoods import Likelihood, hat_moments
+from pymc_lowrank.inference.gibbs.likelihoods import Likelihood
 from pymc_lowrank.inference.gibbs.regression import Targets
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.kernels import truncated_normal
+from pymc_lowrank.inference.kernels.hats import hat_moments
 
 
 class Ordinal(Likelihood):

@@ -53,9 +53,10 @@ def truncated_normal(
     rng: np.random.Generator, mean: ArrayLike, sd: ArrayLike, lower: ArrayLike, upper: ArrayLike
 ) -> np.ndarray:
     """Draw N(mean, sd²) within [lower, upper], broadcasting the arguments."""
-    arguments = np.broadcast_arrays(mean, sd, lower, upper)
-    out = np.empty(arguments[0].shape)
-    flat = tuple(np.array(a, np.float64, order="C").reshape(-1) for a in arguments)
+    arguments = mean, sd, lower, upper
+    out = np.empty(np.broadcast_shapes(*map(np.shape, arguments)))
+    whole = (a if np.shape(a) == out.shape else np.full(out.shape, a) for a in arguments)
+    flat = tuple(np.require(a, np.float64, ["C", "W"]).reshape(-1) for a in whole)
     _draw_all(rng, flat, out.reshape(-1))
     return out
 
