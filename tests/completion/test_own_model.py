@@ -38,9 +38,7 @@ def test_the_extra_variable_is_sampled_and_its_term_for_each_cell_is_not_kept(fi
     assert "term" not in fit.idata["posterior"]
 
 
-@pytest.mark.parametrize("fork_under", [0, np.inf], ids=["threads", "forks"])
-def test_in_parallel_and_through_a_file_it_draws_the_same(fit, fork_under, tmp_path, monkeypatch):
-    monkeypatch.setattr(defaults, "FORK_UNDER_SECONDS", fork_under)
+def test_on_threads_and_through_a_file_it_makes_the_same_draws(fit, tmp_path, monkeypatch):
     monkeypatch.setattr(defaults, "SMALL_SWEEP_SECONDS", 0)
     plr.complete(DATA, fit.model, draws=30, cores=2, **USUAL).save(tmp_path / "fit.nc")
     loaded = plr.load(tmp_path / "fit.nc")

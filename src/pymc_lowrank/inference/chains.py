@@ -98,10 +98,11 @@ class Chains(list[Chain]):
     def __init__(
         self, model: pm.Model, count: int, cores: int, fork: bool = False, **step_options: Any
     ) -> None:
-        self._at_once, self._fork = min(count, cores), fork
+        self._at_once = min(count, cores)
         gibbs = LowRankGibbs(model=model, threads=-(-cores // self._at_once), **step_options)
         start = start_point(model)
         _, others = assign_step_methods(model, gibbs)
+        self._fork = fork and not others  # PyMC's steps may run on backends that cannot be forked
         for _ in range(count):
             # PyMC's steps keep the point in their compiled functions, so chains cannot share them.
             rest = instantiate_steppers(model, [], others, initial_point=start)
