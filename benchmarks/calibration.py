@@ -27,15 +27,17 @@ def quantities(values, data):
     return {name: values[name] for name in ("sigma", "a", "b", "row_offset_sd")} | cells | spread
 
 
-def ranks(simulations, thinning):
+def ranks(simulations, thinning, seed):
     matrix = plr.synthetic.low_rank(*SHAPE, 1, missing=0.3, random_seed=0).matrix
     matrix[-1, -1] = np.nan
     data = plr.Observations.from_matrix(matrix)
     model = plr.models.adaptive_spectral(data, RANK, priors=PRIORS)
     names, start = [variable.name for variable in model.free_RVs], start_point(model)
     read = Formula(model.replace_rvs_by_values(model.free_RVs))
-    truths = pm.draw([*model.free_RVs, model["x"]], simulations, random_seed=1, mode="FAST_COMPILE")
-    step, rng = plr.inference.LowRankGibbs(model=model), np.random.default_rng(2)
+    truths = pm.draw(
+        [*model.free_RVs, model["x"]], simulations, random_seed=seed, mode="FAST_COMPILE"
+    )
+    step, rng = plr.inference.LowRankGibbs(model=model), np.random.default_rng(seed + 1)
     for *truth, x in zip(*truths, strict=True):
         # Only the data changes: a new model would scale its priors to it.
         step._sweep.likelihood.observe(x)
@@ -55,8 +57,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--simulations", type=int, default=300)
     parser.add_argument("--thinning", type=int, default=21)
+    parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
-    found = list(ranks(args.simulations, args.thinning))
+    found = list(ranks(args.simulations, args.thinning, args.seed))
     for quantity in found[0]:
         counts = np.bincount([rank[quantity] * BINS // (DRAWS + 1) for rank in found], None, BINS)
         print(f"{quantity:22}{counts}  chi-squared p = {stats.chisquare(counts).pvalue:.3f}")
