@@ -20,6 +20,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning
 DATA = plr.synthetic.low_rank(40, 30, 3, noise=0.3, missing=0.3, random_seed=1)
 
 
+@pytest.fixture(autouse=True)
+def fork_however_short_the_run(monkeypatch):
+    monkeypatch.setattr(defaults, "FORK_COST_SECONDS", 0)
+
+
 def quick(data=DATA.matrix, **options):
     usual = {"max_rank": 5, "tune": 20, "draws": 10, "random_seed": 1, "progressbar": False}
     return plr.complete(data, **usual | options)

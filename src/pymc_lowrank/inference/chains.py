@@ -8,7 +8,7 @@ import copy
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -22,6 +22,8 @@ from pymc_lowrank.inference.forks import Fork
 from pymc_lowrank.inference.gibbs.step import LowRankGibbs
 from pymc_lowrank.inference.gibbs.symbols import Point
 from pymc_lowrank.inference.graph import start_point
+
+type Sharing = Literal["turns", "threads", "forks"]
 
 
 class Chain:
@@ -89,20 +91,15 @@ class Chains(list[Chain]):
         The number of chains.
     cores : int
         Shared out between the chains, and any that are left between the threads of each.
-    fork : bool
-        Use processes and not threads, for sweeps that are largely Python.
     **step_options
         For `LowRankGibbs`.
     """
 
-    def __init__(
-        self, model: pm.Model, count: int, cores: int, fork: bool = False, **step_options: Any
-    ) -> None:
+    def __init__(self, model: pm.Model, count: int, cores: int, **step_options: Any) -> None:
         self._at_once = min(count, cores)
         gibbs = LowRankGibbs(model=model, threads=-(-cores // self._at_once), **step_options)
         start = start_point(model)
         _, others = assign_step_methods(model, gibbs)
-        self._fork = fork and not others  # PyMC's steps may run on backends that cannot be forked
         for _ in range(count):
             # PyMC's steps keep the point in their compiled functions, so chains cannot share them.
             rest = instantiate_steppers(model, [], others, initial_point=start)
@@ -114,7 +111,9 @@ class Chains(list[Chain]):
         for chain, rng in zip(self, np.random.default_rng(seed).spawn(len(self)), strict=True):
             chain.start(rng, tune)
 
-    def rounds(self, sweeps: int, record: Callable[[int, Chain], object]) -> Generator[None]:
+    def rounds(
+        self, sweeps: int, record: Callable[[int, Chain], object], sharing: Sharing
+    ) -> Generator[None]:
         """Advance every chain and call ``record(number, chain)``, once for each item taken."""
 
         def advance(number: int) -> None:
@@ -129,8 +128,8 @@ class Chains(list[Chain]):
         # The first round compiles, and builds arrays that all chains share, so it is made in turn.
         run_chunks(advance, len(self), 1)
         yield
-        while not self._fork:
-            run_chunks(advance, len(self), self._at_once)
+        while sharing != "forks":
+            run_chunks(advance, len(self), self._at_once if sharing == "threads" else 1)
             yield
         own, *others = (range(i, len(self), self._at_once) for i in range(self._at_once))
         with ExitStack() as stack:

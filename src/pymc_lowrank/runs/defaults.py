@@ -30,6 +30,8 @@ _AIM_ESS, _HOPELESS_ESS = 170, 30
 SMALL_SWEEP_SECONDS = 6e-3
 # Up to here threads still lose more to the interpreter than forks do to passing their draws back.
 FORK_UNDER_SECONDS = 25e-3
+# Work shorter than this does not repay starting a fork.
+FORK_COST_SECONDS = 0.7
 
 
 def truncations(observations: Observations, model: str | None, max_rank: int | None) -> list[int]:

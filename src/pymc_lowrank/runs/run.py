@@ -14,7 +14,7 @@ from pymc_lowrank import _plain_data, diagnostics, storage
 from pymc_lowrank._checks import check_counts
 from pymc_lowrank._threads import available_cores
 from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning
-from pymc_lowrank.inference.chains import Chain, Chains
+from pymc_lowrank.inference.chains import Chain, Chains, Sharing
 from pymc_lowrank.inference.forks import can_fork
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.recorder import Recorder
@@ -75,14 +75,12 @@ class Run:
         self.truncation = self._recorder.template.sizes["component"]
         self._sweep_seconds = defaults.sweep_seconds(observations, self.truncation, options)
         cores = resources.cores or available_cores()
-        fork = self._sweep_seconds < defaults.FORK_UNDER_SECONDS and can_fork()
         if self._sweep_seconds < defaults.SMALL_SWEEP_SECONDS:
-            cores = min(cores, options["chains"]) if fork else 1
+            cores = min(cores, options["chains"])
         self._chains = Chains(
             model,
             options["chains"],
             cores,
-            fork,
             scheme=options["scheme"],
             hyperparameters=options["hyperparameters"],
         )
@@ -122,13 +120,25 @@ class Run:
             "warmup_sample_stats": DrawStore(stats, count, max(tune, 1)),
         }
 
+    def _sharing(self, sweeps: int) -> Sharing:
+        """Choose how the chains share the cores for their next sweeps."""
+        seconds = self._sweep_seconds
+        # PyMC's steps may run on backends that cannot be forked.
+        may_fork = can_fork() and len(self._chains[0].steps) == 1
+        if (
+            may_fork
+            and defaults.FORK_COST_SECONDS / max(sweeps, 1) < seconds < defaults.FORK_UNDER_SECONDS
+        ):
+            return "forks"
+        return "turns" if seconds < defaults.SMALL_SWEEP_SECONDS else "threads"
+
     def tune(self) -> None:
         """Make the planned sweeps that are to be discarded."""
 
         def record(number: int, chain: Chain) -> None:
             self._stores["warmup_sample_stats"].append(number, chain.stats)
 
-        with closing(self._chains.rounds(1, record)) as rounds:
+        with closing(self._chains.rounds(1, record, self._sharing(self.plan.tune))) as rounds:
             for _ in self._console.count(self.plan.tune, f"Tuning, rank up to {self.truncation}"):
                 next(rounds)
                 self.plan.tune -= 1
@@ -144,7 +154,8 @@ class Run:
         if not self.plan.tune:
             self._chains.stop_tuning()
         spacing = f", every {self.plan.sweeps} sweeps" if self.plan.sweeps > 1 else ""
-        with closing(self._chains.rounds(self.plan.sweeps, record)) as rounds:
+        sharing = self._sharing(self.plan.draws * self.plan.sweeps)
+        with closing(self._chains.rounds(self.plan.sweeps, record, sharing)) as rounds:
             for _ in self._console.count(self.plan.draws, f"Drawing{spacing}"):
                 next(rounds)
                 self.plan.draws -= 1
