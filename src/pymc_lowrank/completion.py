@@ -141,7 +141,8 @@ def complete(
             can_grow = bool(name and larger) and not console.interrupted
             if len(run) or not (can_grow and defaults.needs_more(run.present_rank())):
                 summary = run.draw_until_converged(can_grow)
-                if not (can_grow and summary and summary.rank.fills_truncation):
+                is_full = can_grow and summary and summary.rank.fills_truncation
+                if console.interrupted or not is_full:
                     return Fit(run.finish(summary), observations, run.model, options)
             log.info("%d components are too few. Starting again with %d.", truncation, larger)
             del run  # frees its memory for the next

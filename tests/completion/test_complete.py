@@ -194,6 +194,21 @@ class TestCtrlC:
             plr.load(path)
         assert_same_draws(quick(checkpoint=path), whole)
 
+    def test_draws_that_fill_their_components_are_kept_and_not_started_again(self, monkeypatch):
+        monkeypatch.setattr(defaults, "SMALL_TRUNCATIONS", (2,))
+        monkeypatch.setattr(defaults, "needs_more", lambda rank: False)
+        check = plr.diagnostics.summary
+
+        def press_and_check(posterior):
+            monkeypatch.undo()
+            os.kill(os.getpid(), signal.SIGINT)
+            return check(posterior)
+
+        monkeypatch.setattr(plr.diagnostics, "summary", press_and_check)
+        with pytest.warns(plr.TruncationWarning):
+            fit = quick(max_rank=None)
+        assert (fit.posterior.truncation, fit.posterior.draws) == (2, 10)
+
     def test_a_second_press_ends_the_run(self, monkeypatch):
         self.press_at(monkeypatch, 2 * (20 + 3), times=2)
         with pytest.raises(KeyboardInterrupt):
