@@ -1,7 +1,6 @@
 """`complete`, the short way from a table to a fit, and `load`, the way back from a file."""
 
 import os
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -136,17 +135,19 @@ def complete(
         return run
 
     with Console(progressbar) as console:
-        for truncation, larger in pairwise([*truncations, 0]):
+        while True:
+            truncation, *truncations = truncations
             run, earlier = tuned_run(truncation, earlier, console), None
-            can_grow = bool(name and larger) and not console.interrupted
+            can_grow = bool(name and truncations) and not console.interrupted
             if len(run) or not (can_grow and defaults.needs_more(run.present_rank())):
                 summary = run.draw_until_converged(can_grow)
                 is_full = can_grow and summary and summary.rank.fills_truncation
                 if console.interrupted or not is_full:
                     return Fit(run.finish(summary), observations, run.model, options)
-            log.info("%d components are too few. Starting again with %d.", truncation, larger)
+            log.info(
+                "%d components are too few. Starting again with %d.", truncation, truncations[0]
+            )
             del run  # frees its memory for the next
-    raise AssertionError("The last truncation cannot grow.")
 
 
 def _integer_seed(random_seed: Any) -> int:

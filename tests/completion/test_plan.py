@@ -27,6 +27,7 @@ def test_lengthening_uses_odd_sweeps_and_ends_within_the_budget(seconds, size, e
         held = len(range(0, held, plan.sweeps // sweeps)) + plan.draws
         assert 100 <= held <= plan.keep
         total, sweeps = total + plan.draws * plan.sweeps, plan.sweeps
+    assert plan.sweeps % 2
     assert total <= max(first, defaults.BUDGET_SECONDS / seconds)
 
 

@@ -143,21 +143,21 @@ COLLAPSED = {
 }
 
 
-def drift_with_rows_integrated_out(case, monkeypatch):
+def rows_integrated_out(case, monkeypatch):
     monkeypatch.setattr(collapse, "_SECONDS", 3e-5)
     builder, options, moved = COLLAPSED[case]
     model = small_model(builder, replicate=False, **options)
-    return drift(model, move=collapse_alone, moved=ALWAYS + moved)
+    return {"model": model, "move": collapse_alone, "moved": ALWAYS + moved}
 
 
 @pytest.mark.parametrize("case", COLLAPSED)
 def test_integrating_the_rows_out_keeps_the_joint_distribution(case, monkeypatch):
-    assert max(map(abs, drift_with_rows_integrated_out(case, monkeypatch).values())) < LIMIT
+    assert_no_drift(**rows_integrated_out(case, monkeypatch))
 
 
 def test_the_test_catches_stand_in_priors_that_are_not_corrected(monkeypatch):
     monkeypatch.setattr(collapse, "accept", lambda rng, log_ratio: True)
-    assert max(map(abs, drift_with_rows_integrated_out("adaptive", monkeypatch).values())) > LIMIT
+    assert max(map(abs, drift(**rows_integrated_out("adaptive", monkeypatch)).values())) > LIMIT
 
 
 def test_the_test_catches_a_wrong_shape_in_the_scale_mixture(monkeypatch):

@@ -120,17 +120,24 @@ class Chains(list[Chain]):
             self[number].advance(sweeps)
             record(number, self[number])
 
-        def advance_apart(numbers: range) -> list[tuple]:
-            for number in numbers:
-                self[number].advance(sweeps)
-            return [(self[number].state, self[number].stats) for number in numbers]
-
         # The first round compiles, and builds arrays that all chains share, so it is made in turn.
         run_chunks(advance, len(self), 1)
         yield
         while sharing != "forks":
             run_chunks(advance, len(self), self._at_once if sharing == "threads" else 1)
             yield
+        yield from self._forked_rounds(sweeps, advance, record)
+
+    def _forked_rounds(
+        self, sweeps: int, advance: Callable[[int], None], record: Callable[[int, Chain], object]
+    ) -> Generator[None]:
+        """Advance a share of the chains here, and copy back the states of the rest from forks."""
+
+        def advance_apart(numbers: range) -> list[tuple]:
+            for number in numbers:
+                self[number].advance(sweeps)
+            return [(number, self[number].state, self[number].stats) for number in numbers]
+
         own, *others = (range(i, len(self), self._at_once) for i in range(self._at_once))
         with ExitStack() as stack:
             forks = [stack.enter_context(closing(Fork(partial(advance_apart, n)))) for n in others]
@@ -139,11 +146,10 @@ class Chains(list[Chain]):
                     fork.begin()
                 for number in own:
                     advance(number)
-                for numbers, fork in zip(others, forks, strict=True):
-                    for number, (state, stats) in zip(numbers, fork.result(), strict=True):
-                        self[number].restore(state)
-                        self[number].stats = stats
-                        record(number, self[number])
+                for number, state, stats in (done for fork in forks for done in fork.result()):
+                    self[number].restore(state)
+                    self[number].stats = stats
+                    record(number, self[number])
                 yield
 
     def stop_tuning(self) -> None:

@@ -101,8 +101,10 @@ class DrawStore:
 
     def thin(self, step: int) -> None:
         """Keep the last draw and those a multiple of `step` before it."""
+        if step == 1:
+            return
         kept = range((len(self) - 1) % step, len(self), step)
-        for array in self._arrays.values() if step > 1 else ():
+        for array in self._arrays.values():
             for new, old in enumerate(kept):
                 array[:, new] = array[:, old]
         self._written = [len(kept)] * len(self._written)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.inference.graph import Formula, start_point
@@ -51,9 +51,9 @@ def is_like_ratings(observations: Observations) -> bool:
     m, n = observations.shape
     if min(m, n) < _FEWEST_LINES or 2 * len(observations) > m * n:
         return False
-    seen = [
-        pd.Series(line).value_counts().to_numpy() for line in (observations.rows, observations.cols)
-    ]
+    # Not `observations.counts`, which would allocate for a vast shape before it can be refused.
+    counts = (np.bincount(positions) for positions in (observations.rows, observations.cols))
+    seen = [count[count > 0] for count in counts]
     return any(count.var() - count.mean() > (_UNEVEN * count.mean()) ** 2 for count in seen)
 
 

@@ -77,6 +77,7 @@ class Collapse:
         index = latent.indexes[long]
         self._cells = np.repeat(np.arange(m), index.counts) * n + index.indices
         self._holes = np.flatnonzero(np.bincount(self._cells, minlength=m * n) == 0)
+        self._hole_cols = self._holes % n
         self._scales = [_lone_scale(symbols, "sigma", "x") if noise.is_free else None, None]
         if self._rows.offset:
             offset, named = self._rows.offset.name, symbols.model.named_vars
@@ -192,7 +193,7 @@ class Collapse:
         """Complete the table with a draw of each hole."""
         data = rows @ columns.factors.T
         data += columns.offsets
-        sds = np.sqrt(columns.variances)[self._holes % data.shape[1]]
+        sds = np.sqrt(columns.variances)[self._hole_cols]
         data.ravel()[self._cells] = values
         data.ravel()[self._holes] += sds * rng.standard_normal(len(sds))
         return data
@@ -200,7 +201,7 @@ class Collapse:
 
 def _gaussian(state: State, side: Side) -> _Factors:
     assert isinstance(side, GaussianSide)
-    return _Factors(side.factors(state), side.prior.precision(state), side.prior.mean(state))
+    return _Factors(*side.under_prior(state))
 
 
 def _scatter_root(data: np.ndarray) -> np.ndarray:

@@ -86,10 +86,13 @@ class GaussianSide(Side):
         """Read the factors."""
         return state[self.name]
 
+    def under_prior(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Give the factors, with their prior precision and mean."""
+        return self.factors(state), self.prior.precision(state), self.prior.mean(state)
+
     def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
         """Draw the factors and the offsets."""
-        prior = self.prior.precision(state), self.prior.mean(state)
-        fit = regression.draw(rng, *self.with_offset(state, state[self.name], *prior))
+        fit = regression.draw(rng, *self.with_offset(state, *self.under_prior(state)))
         state[self.name] = self.store_offset(state, fit.rows)
         return fit
 
