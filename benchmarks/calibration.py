@@ -1,4 +1,4 @@
-"""Simulation-based calibration of the adaptive model.
+"""Simulation-based calibration of the adaptive model, with its default priors and noise.
 
 Draw all variables and the data from the model, fit from the step's own start, and rank the truth
 among the draws. If the chains reach the posterior, each quantity's ranks are uniform.
@@ -14,8 +14,6 @@ import pymc_lowrank as plr
 from pymc_lowrank.inference.graph import Formula, start_point
 
 SHAPE, RANK, DRAWS, BINS = (12, 10), 3, 19, 10
-# The default prior of a reaches spectra of 1e10 and more, beyond what double precision can fit.
-PRIORS = {"a": lambda name: pm.LogNormal(name, 1, 0.5)}
 
 
 def quantities(values, data):
@@ -31,7 +29,7 @@ def ranks(simulations, thinning, seed):
     matrix = plr.synthetic.low_rank(*SHAPE, 1, missing=0.3, random_seed=0).matrix
     matrix[-1, -1] = np.nan
     data = plr.Observations.from_matrix(matrix)
-    model = plr.models.adaptive_spectral(data, RANK, priors=PRIORS)
+    model = plr.models.adaptive_spectral(data, RANK)
     names, start = [variable.name for variable in model.free_RVs], start_point(model)
     read = Formula(model.replace_rvs_by_values(model.free_RVs))
     truths = pm.draw(

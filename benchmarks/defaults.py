@@ -31,5 +31,5 @@ if __name__ == "__main__":
         for model, options in candidates(known.shape):
             fit = plr.complete(known, model, random_seed=1, progressbar=False, **SHORT, **options)
             lines[f"{model} {options}"] = plr.diagnostics.score(fit, held)[["rmse", "log_density"]]
-        print(f"{name}: the default is {choose(known, 'auto', {}, False)}")
+        print(f"{name}: the default is {choose(known, {'chains': 1}, 32)}")
         print(pd.DataFrame(lines).T.round(4).to_string(), flush=True)

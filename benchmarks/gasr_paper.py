@@ -12,7 +12,7 @@ import pymc_lowrank as plr
 from pymc_lowrank.baselines import HASI, M3F, MMC, RelaxedMAP, SoftImpute
 
 # The paper's models have no offsets, no standardizing and one noise level. It runs 100 sweeps.
-PLAIN = {"offsets": False, "standardize": False, "noise": "shared"}
+PLAIN = {"defaults": "paper"}
 GASR = {"model": "adaptive", "tune": 20, "draws": 80} | PLAIN
 RUN = {"chains": 1, "tune": 100, "draws": 100, "sweeps": 1}
 

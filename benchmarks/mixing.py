@@ -67,7 +67,9 @@ if __name__ == "__main__":
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--nuts", type=int, nargs=2, default=(40, 40), metavar=("TUNE", "DRAWS"))
     args = parser.parse_args()
-    adaptive = plr.models.adaptive_spectral(datasets.split(args.data, "ml-100k")[0], args.rank)
+    adaptive = plr.models.adaptive_spectral(
+        datasets.split(args.data, "ml-100k")[0], args.rank, noise="shared"
+    )
     recording = Recorder(adaptive)
     last = gibbs(adaptive, "blocked", args.draws, recording)
     gibbs(adaptive, "elementwise", args.draws, recording)

@@ -9,7 +9,7 @@ import pymc as pm
 import pymc_lowrank as plr
 
 # The GASR paper's run: its model at rank 30, one chain, and 100 sweeps in all.
-PAPER = {"model": "adaptive", "max_rank": 30, "offsets": False, "standardize": False}
+PAPER = {"model": "adaptive", "max_rank": 30, "defaults": "paper"}
 PAPER |= {"noise": "shared", "chains": 1, "tune": 20, "draws": 80, "sweeps": 1}
 RUNS = {
     "paper-plain": None,
@@ -23,7 +23,7 @@ RUNS = {
 def without_shortcuts(train):
     """Run the paper's sampler from a random point, which turns off our aids to tuning."""
     rng, (m, n) = np.random.default_rng(1), train.shape
-    with plr.models.adaptive_spectral(train, 30, offsets=False, standardize=False):
+    with plr.models.adaptive_spectral(train, 30, defaults="paper"):
         start = {
             "U": rng.normal(0, 0.9 / m**0.5, (30, m)),
             "V": rng.normal(0, 0.9 / n**0.5, (30, n)),

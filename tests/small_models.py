@@ -40,7 +40,7 @@ def small_model(
         rng = np.random.default_rng(1)
         options |= {"row_features": rng.normal(size=(shape[0], 2))}
         options |= {"col_features": rng.normal(size=(shape[1], 1))}
-    chosen = options.pop("priors", {})
+    chosen, options = options.pop("priors", {}), {"noise": "shared"} | options
     present = builder(data, rank, priors=chosen, **options)
     tame = {
         "a": near(5), "b": near(12), "rate": near(0.4), "sigma": near(0.6), "nu": near(4),
@@ -67,10 +67,10 @@ def non_centred_spectrum(name, dims):
     return pm.LogNormal("d_size", 1, 0.3) * pm.HalfNormal("d_raw", dims=dims)
 
 
-def by_hand(data, max_rank, priors, covariate=False):
+def by_hand(data, max_rank, priors, noise, covariate=False):
     """Write a model from the parts, with a shared sd, a mean, and perhaps a cell covariate."""
     with pm.Model() as model:
-        cells = models.Cells(data, max_rank, priors=priors)
+        cells = models.Cells(data, max_rank, priors=priors, noise=noise)
         sd = pm.LogNormal("sd", -0.3, 0.3, dims="component")
         mean = pm.Normal("mean", 0.3, 0.5, dims="component")
         pm.Normal("U", mean + 0.2, sd, dims=("row", "component"))

@@ -101,7 +101,7 @@ class TestEveryMethod:
     def test_an_unknown_label_gets_a_hint_or_on_request_the_prior(self, name):
         with pytest.raises(KeyError, match="Did you mean 10"):
             fitted(name).predict("user 2", "10")
-        prior = means(fitted(name), ["new", "user 2", "new"], [20, "10", "10"], unknown="prior")
+        prior = means(fitted(name), ["new", "user 2", "new"], [20, 11, 11], unknown="prior")
         assert ((prior > 1) & (prior < 5)).all()
 
     def test_changing_a_result_does_not_change_the_fit(self, name):

@@ -1,7 +1,8 @@
 """Bayesian matrix completion on PyMC."""
 
+from pymc_lowrank import _read_only  # noqa: F401  # isort: skip
 from pymc_lowrank import baselines, comparison, diagnostics, inference, models, synthetic
-from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning
+from pymc_lowrank._warnings import ConvergenceWarning, DataWarning, TruncationWarning
 from pymc_lowrank.comparison import compare
 from pymc_lowrank.completion import complete, load
 from pymc_lowrank.fit import Fit
@@ -10,6 +11,7 @@ from pymc_lowrank.prediction import Predictor
 
 __all__ = [
     "ConvergenceWarning",
+    "DataWarning",
     "Fit",
     "Observations",
     "Predictor",

@@ -2,10 +2,12 @@
 
 import psutil
 
+from pymc_lowrank import _cgroups
+
 
 def available() -> int:
-    """Count the bytes of memory that are free to use now."""
-    return psutil.virtual_memory().available
+    """Count the bytes of memory that are free to use now, within any container's limit."""
+    return int(min(psutil.virtual_memory().available, _cgroups.free_memory()))
 
 
 def format_bytes(size: float) -> str:

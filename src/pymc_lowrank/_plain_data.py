@@ -15,7 +15,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_lowrank._calendars import in_zone, with_frequency, write_frequency, write_zone
+
 _INLINE_SIZE = 256
+# The floats that netCDF lacks, and those that they are written as.
+_STAND_INS: dict[Any, type] = {np.dtype("float16"): np.float32} | (
+    {np.dtype("longdouble"): np.float64} if np.dtype("longdouble").itemsize > 8 else {}
+)
 _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "date": datetime.date.fromisoformat,
     "time": datetime.time.fromisoformat,
@@ -55,6 +61,8 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {kind: [_encode(part, arrays) for part in parts]}
 
     match value:
+        case np.ndarray() | np.generic() if value.dtype in _STAND_INS:
+            return tagged("cast", value.astype(_STAND_INS[value.dtype]), value.dtype)
         case np.generic():
             return tagged("scalar", np.asarray(value))
         case None | bool() | int() | float() | str():
@@ -76,9 +84,9 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         case np.dtype():
             return tagged("dtype", value.str)
         case pd.Series():
-            return tagged("series", pd.Index(value), value.index)
+            return tagged("series", _column(value), value.index)
         case pd.DataFrame():
-            columns = [pd.Index(column) for _, column in value.items()]
+            columns = [_column(column) for _, column in value.items()]
             return tagged("frame", columns, value.index, value.columns)
         case pd.Index():
             return tagged("index", value.name, *_index_parts(value))
@@ -95,6 +103,11 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     raise TypeError(f"{value!r}, of type {type(value).__name__}, cannot be saved without pickle.")
 
 
+def _column(series: pd.Series) -> pd.Index | np.ndarray:
+    # An Index keeps pandas' own dtypes, but has no float16.
+    return series.to_numpy() if series.dtype in _STAND_INS else pd.Index(series)
+
+
 def _index_parts(index: pd.Index) -> tuple:
     match index:
         case pd.RangeIndex():
@@ -108,9 +121,9 @@ def _index_parts(index: pd.Index) -> tuple:
         case pd.PeriodIndex():
             return "period", index.asi8, index.freqstr
         case pd.DatetimeIndex():
-            zone = index.tz and getattr(index.tz, "key", str(index.tz))
+            zone, frequency = write_zone(index.tz), write_frequency(index.freq)
             in_utc = index.tz_convert(None) if zone else index
-            return "datetime", in_utc.to_numpy(), zone, index.freqstr
+            return "datetime", in_utc.to_numpy(), zone, frequency
     values = index.to_numpy() if isinstance(index.dtype, np.dtype) else index.tolist()
     return "values", values, str(index.dtype)
 
@@ -128,11 +141,13 @@ def _build_index(kind: str, parts: list) -> pd.Index:
         case "period", [ordinals, frequency]:
             return pd.PeriodIndex.from_ordinals(ordinals, freq=frequency)
         case "datetime", [moments, zone, frequency]:
-            index = pd.DatetimeIndex(moments)
-            local = index.tz_localize("UTC").tz_convert(zone) if zone else index
-            return pd.DatetimeIndex(local, freq=frequency)
+            return with_frequency(in_zone(pd.DatetimeIndex(moments), zone), frequency)
     values, dtype = parts
-    return pd.Index(values, dtype=dtype, tupleize_cols=False)
+    try:
+        return pd.Index(values, dtype=dtype, tupleize_cols=False)
+    except (TypeError, NotImplementedError, ImportError):
+        # pandas cannot read every dtype's name back, and Arrow's need a library.
+        return pd.Index(values, tupleize_cols=False)
 
 
 def _decode(node: dict, packed: xr.Dataset) -> Any:
@@ -140,6 +155,8 @@ def _decode(node: dict, packed: xr.Dataset) -> Any:
     match kind, parts:
         case "scalar", [array]:
             return array[()]
+        case "cast", [array, dtype]:
+            return array.astype(dtype)
         case "tuple", _:
             return tuple(parts)
         case "dict", [keys, values]:

@@ -1,6 +1,6 @@
 """Conversion between the user's tables and plain arrays of cells."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,9 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from pymc_lowrank._labels import check_labels, name_cell, show
+from pymc_lowrank import _frames
+from pymc_lowrank._labels import check_labels, name_cell, show, warn_of_twins
+from pymc_lowrank._numbers import to_numbers
 
 type Layout = dict[str, Any]
 
@@ -24,28 +26,8 @@ class Contents(NamedTuple):
     layout: Layout
 
 
-def to_numbers(column: pd.Series, name_entry: Callable[[int], str]) -> np.ndarray:
-    """Convert a column to float64, with NaN for missing. Errors name the entry at fault."""
-    if column.dtype.kind in "biuf":
-        return column.to_numpy(dtype=np.float64, na_value=np.nan)
-    entries = column.astype(object)
-    numbers = pd.to_numeric(entries, errors="coerce")
-    if numbers.dtype.kind == "c":
-        first = int(np.argmax(numbers.to_numpy().imag != 0))
-        raise ValueError(f"{name_entry(first)} holds a complex number; values must be real.")
-    for position in np.flatnonzero(numbers.isna() & entries.notna()).tolist():
-        entry = entries.iloc[position]
-        if not (isinstance(entry, str) and entry.strip().lower() in ("", "nan")):
-            raise ValueError(
-                f"{name_entry(position)} holds {show(entry)}, which is not a number. "
-                "Use NaN for a missing value and the index for labels. Drop columns of text or "
-                "dates, or pass them as `row_features`."
-            )
-    return numbers.to_numpy(dtype=np.float64, na_value=np.nan)
-
-
 def read_long(
-    frame: pd.DataFrame,
+    frame: Any,
     row: Hashable,
     col: Hashable,
     value: Hashable,
@@ -53,8 +35,9 @@ def read_long(
     col_labels: Any = None,
 ) -> Contents:
     """Read a table with one line per cell."""
+    layout, frame = _frame_layout(frame), _frames.as_pandas(frame)
     if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"Expected a pandas DataFrame, not {type(frame).__name__}.")
+        raise TypeError(f"Expected a DataFrame, not {type(frame).__name__}.")
     if len({row, col, value}) < 3:
         raise ValueError("row, col and value must name three different columns.")
     names = list(frame.columns)
@@ -68,7 +51,12 @@ def read_long(
         lambda i: f"{show(value)} at {name_cell(row_labels[rows[i]], col_labels[cols[i]])}",
     )
     seen = ~np.isnan(values)
-    return Contents(rows[seen], cols[seen], values[seen], row_labels, col_labels, {"kind": "frame"})
+    return Contents(rows[seen], cols[seen], values[seen], row_labels, col_labels, layout)
+
+
+def _frame_layout(frame: Any) -> Layout:
+    library = _frames.backend(frame)
+    return {"kind": "frame"} | ({"library": library} if library else {})
 
 
 def _factorize(column: pd.Series, declared: Any) -> tuple[np.ndarray, pd.Index]:
@@ -81,6 +69,7 @@ def _factorize(column: pd.Series, declared: Any) -> tuple[np.ndarray, pd.Index]:
     if declared is None:
         # Rebuilding from a list turns nullable and object labels into their plain equivalent.
         plain = labels if labels.dtype.kind in "mM" else pd.Index(labels.tolist())
+        warn_of_twins(plain, str(column.name))
         return positions.astype(np.int32), plain.set_names(
             [column.name] if plain.nlevels == 1 else plain.names
         )
@@ -94,8 +83,8 @@ def _factorize(column: pd.Series, declared: Any) -> tuple[np.ndarray, pd.Index]:
 
 def read_matrix(data: Any) -> Contents:
     """Read a wide table of any supported type. Cells come out in row-major order."""
-    if isinstance(data, pd.DataFrame):
-        return _read_dense(_frame_numbers(data), data.index, data.columns, {"kind": "frame"})
+    if isinstance(frame := _frames.as_pandas(data), pd.DataFrame):
+        return _read_dense(_frame_numbers(frame), frame.index, frame.columns, _frame_layout(data))
     if not (sparse.issparse(data) or isinstance(data, xr.DataArray)):
         data = np.asanyarray(data)
     if data.ndim != 2:
@@ -181,4 +170,5 @@ def write_matrix(matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout:
             # Built from its parts, because the dense constructor would drop zeros.
             parts = matrix.ravel(), np.tile(np.arange(n, dtype=np.int32), m), np.arange(m + 1) * n
             return build(parts, shape=(m, n)).asformat(layout["format"])
-    return pd.DataFrame(matrix, index=index, columns=columns, copy=False)
+    frame = pd.DataFrame(matrix, index=index, columns=columns, copy=False)
+    return _frames.from_pandas(frame, layout["library"]) if "library" in layout else frame

@@ -3,27 +3,51 @@
 Numba's own threading layers can hang after a fork, and PyMC forks. A plain pool per process cannot.
 """
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from pymc_lowrank import _cgroups
+
+_CORES: ContextVar[int | None] = ContextVar("cores", default=None)
+
+
+@cache
+def _quota() -> float:
+    return _cgroups.cores()
+
 
 def available_cores() -> int:
-    """Count the cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Count the cores that this process may use, or that `using_cores` has allowed it."""
+    if cores := _CORES.get():
+        return cores
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # joblib gives each of its workers a share of the machine through this variable.
+    share = int(os.environ.get("NUMBA_NUM_THREADS") or own)
+    return max(math.ceil(min(own, share, _quota())), 1)
+
+
+@contextmanager
+def using_cores(cores: int | None) -> Iterator[None]:
+    """Make this the default number of threads in a block. None changes nothing."""
+    token = _CORES.set(cores or _CORES.get())
+    try:
+        yield
+    finally:
+        _CORES.reset(token)
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(available_cores(), 4), thread_name_prefix=f"lowrank-{process}")
+    return ThreadPoolExecutor(max(os.cpu_count() or 1, 4), thread_name_prefix=f"lowrank-{process}")
 
 
 def run_chunks(work: Callable[[int], object], chunks: int, threads: int | None = None) -> None:
@@ -34,8 +58,18 @@ def run_chunks(work: Callable[[int], object], chunks: int, threads: int | None =
         for chunk in remaining:
             work(chunk)
 
-    extra = min(threads or available_cores(), chunks) - 1
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(extra)]
+    def assist(helper: Future) -> None:
+        if helper.set_running_or_notify_cancel():
+            try:
+                helper.set_result(drain())  # type: ignore[func-returns-value]
+            except BaseException as error:
+                helper.set_exception(error)
+
+    # Futures of our own, since the pool queues the work even if it then cannot start a thread.
+    helpers: list[Future] = [Future() for _ in range(min(threads or available_cores(), chunks) - 1)]
+    for helper in helpers:
+        with suppress(RuntimeError):
+            _pool(os.getpid()).submit(copy_context().run, assist, helper)
     drain()
     for helper in helpers:
         # A helper still queued has nothing left to do, and waiting for it could deadlock.
@@ -51,12 +85,40 @@ def run_spans(
 
 
 class _BlasLimit:
-    """Holds BLAS to one thread for as long as any thread of this process asks for it."""
+    """Holds BLAS to one thread for as long as any thread of this process asks for it.
+
+    threadpoolctl lets one thread at a time change OpenBLAS, from its first change until it leaves
+    a `with` block. So the first user keeps a block open, and hands over if others outlast it.
+    """
 
     def __init__(self) -> None:
-        self.controller = ThreadpoolController()
-        self.lock, self.users = threading.Lock(), 0
-        self.limiter: Any = None
+        self._blas = ThreadpoolController().select(user_api="blas")
+        self._lock, self._users = threading.Lock(), 0
+        self._handed_over: Any = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        block = ExitStack()
+        with self._lock:
+            if is_first := not self._users:
+                block.enter_context(self._blas.limit(limits=1))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                block.close()
+                if is_first and self._users:
+                    self._handed_over = self._blas.limit(limits=1)
+                    self._give_up_control()
+                elif not (is_first or self._users):
+                    self._handed_over.restore_original_limits()
+                    self._give_up_control()
+
+    def _give_up_control(self) -> None:
+        with self._blas.limit():
+            pass
 
 
 _LIMITS: dict[int, _BlasLimit] = {}
@@ -65,15 +127,5 @@ _LIMITS: dict[int, _BlasLimit] = {}
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS's spinning threads off the kernels' cores, and its sums in one order."""
-    limit = _LIMITS.get(os.getpid()) or _LIMITS.setdefault(os.getpid(), _BlasLimit())
-    with limit.lock:
-        if not limit.users:
-            limit.limiter = limit.controller.limit(limits=1, user_api="blas")
-        limit.users += 1
-    try:
+    with (_LIMITS.get(os.getpid()) or _LIMITS.setdefault(os.getpid(), _BlasLimit())).held():
         yield
-    finally:
-        with limit.lock:
-            limit.users -= 1
-            if not limit.users:
-                limit.limiter.restore_original_limits()

@@ -4,17 +4,20 @@ import os
 from typing import Any, Literal
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
 from pymc_lowrank import _plain_data, storage
 from pymc_lowrank._checks import check_count, check_counts
+from pymc_lowrank._frames import as_pandas
 from pymc_lowrank.fit import Fit
 from pymc_lowrank.inference.store import Folder
 from pymc_lowrank.observations import Observations
 from pymc_lowrank.runs import default_model, defaults, model_choice
 from pymc_lowrank.runs.console import Console, log
-from pymc_lowrank.runs.model_choice import ModelChoice
-from pymc_lowrank.runs.run import Resources, Run, saved_state
+from pymc_lowrank.runs.growth import grow
+from pymc_lowrank.runs.model_choice import RUN_OPTIONS, ModelChoice
+from pymc_lowrank.runs.run import LARGER_GROUP, Resources, Run, saved_state, warn_of_faults
 
 
 def complete(
@@ -59,7 +62,8 @@ def complete(
         raised until the chains converge or a fixed amount of work is spent.
     chains : int
     cores : int, optional
-        All of them by default. The draws do not depend on it.
+        All of them by default. The limit also holds for the fit's predictions and diagnostics.
+        The draws do not depend on it.
     random_seed : int or Generator, optional
     progressbar : bool
     scheme, hyperparameters : str
@@ -72,7 +76,7 @@ def complete(
         Keep the draws on disk under this folder. By default they go to the system's temporary
         folder, and only if they would not fit in memory.
     **model_options
-        For the builder in `models`: `noise`, `likelihood`, `priors`, `row_features` and the rest.
+        For the builder in `models`: `noise`, `likelihood`, `priors`, `defaults` and the rest.
 
     Returns
     -------
@@ -82,6 +86,8 @@ def complete(
     -----
     ConvergenceWarning
         If ``fit.summary()`` finds that the chains have not converged.
+    DataWarning
+        If the table or its labels look wrong.
     TruncationWarning
         If `max_rank` is left to grow, and the data fills the components that it ends with.
 
@@ -97,57 +103,37 @@ def complete(
     check_counts(0, tune=tune)
     resources = Resources(cores, checkpoint, checkpoint_every, scratch)
     observations, name = Observations.coerce(data), model_choice.name_of(model)
-    if name:
-        as_in_paper = (scheme, hyperparameters) != ("blocked", "sample")
-        with Console(progressbar=False) as pilot:
-            name, model_options = default_model.choose(
-                observations, name, model_options, as_in_paper, cores
-            )
-        if pilot.interrupted:
-            raise KeyboardInterrupt("Stopped before the first draw.")
-    elif given := [*model_options, *["max_rank"] * (max_rank is not None)]:
+    if not name and (given := [*model_options, *["max_rank"] * (max_rank is not None)]):
         raise TypeError(f"{', '.join(given)} cannot be applied to a model that is already written.")
     seed = _integer_seed(random_seed)
-    options = {"model": name, "max_rank": max_rank, **model_options}
+    options = {"model": name, "max_rank": max_rank}
+    options |= {key: as_pandas(value) for key, value in model_options.items()}
     options |= {"scheme": scheme, "hyperparameters": hyperparameters, "chains": chains}
     options |= {"draws": draws, "tune": tune, "sweeps": sweeps}
     options["random_seed"] = None if random_seed is None else seed
-
     truncations = defaults.truncations(observations, name, max_rank)
-    earlier = _read_checkpoint(resources.checkpoint, observations, options)
-    if earlier is not None:
-        state = saved_state(earlier)
-        seed = state["seed"]
-        truncations = [state["truncation"], *(r for r in truncations if r > state["truncation"])]
 
-    def tuned_run(truncation: int, earlier: xr.DataTree | None, console: Console) -> Run:
-        built = (
-            model_choice.build(observations, options, truncation)
-            if name
-            else model_choice.own(model, observations)
-        )
-        run = Run(observations, built, options, resources, console)
-        if earlier is None:
-            run.start(seed)
-        else:
-            run.resume(earlier)
-        run.tune()
-        return run
+    with Console(progressbar, cores) as console:
+        if name == model_choice.AUTO:
+            options = default_model.choose(observations, options, truncations[0])
+        if console.interrupted:
+            raise KeyboardInterrupt("Stopped before the first draw.")
+        earlier = _read_checkpoint(resources.checkpoint, observations, options)
+        recorded: tuple[Any, Any] = None, None
+        if earlier is not None:
+            recorded = saved_state(earlier)["defaults"], earlier["constant_data"].to_dataset()
 
-    with Console(progressbar) as console:
-        while True:
-            truncation, *truncations = truncations
-            run, earlier = tuned_run(truncation, earlier, console), None
-            can_grow = bool(name and truncations) and not console.interrupted
-            if len(run) or not (can_grow and defaults.needs_more(run.present_rank())):
-                summary = run.draw_until_converged(can_grow)
-                is_full = can_grow and summary and summary.rank.fills_truncation
-                if console.interrupted or not is_full:
-                    return Fit(run.finish(summary), observations, run.model, options)
-            log.info(
-                "%d components are too few. Starting again with %d.", truncation, truncations[0]
-            )
-            del run  # frees its memory for the next
+        def build(truncation: int) -> pm.Model:
+            own = None if name else model
+            return model_choice.rebuild(own, observations, options, truncation, *recorded)
+
+        def new_run(built: pm.Model) -> Run:
+            return Run(observations, built, options, resources, console)
+
+        built, trace, summary = grow(build, new_run, truncations, seed, earlier, console)
+        fit = Fit(trace, observations, built, model_choice.resolved(options, built), cores)
+        warn_of_faults(summary or fit.summary(), options)
+    return fit
 
 
 def _integer_seed(random_seed: Any) -> int:
@@ -172,8 +158,14 @@ def _read_checkpoint(
     if not os.path.exists(path):
         return None
     saved = storage.read(path)
-    ours = asked | {"data": storage.describe(observations)}
-    theirs = saved.options | {"data": storage.describe(saved.observations)}
+    # What the call leaves out means what it meant when the run began.
+    began = {"likelihood": "normal", "mask_features": False, "defaults": "auto"}
+    began |= (saved_state(saved.idata)["defaults"] or {}) if options["model"] else saved.options
+    given = {
+        name: value for name, value in asked.items() if value is not None or name in RUN_OPTIONS
+    }
+    ours = began | given | {"data": storage.describe(observations)}
+    theirs = began | saved.options | {"data": storage.describe(saved.observations)}
     if differ := [k for k in ours | theirs if not _plain_data.same(ours.get(k), theirs.get(k))]:
         raise ValueError(
             f"{path} is from a run that differs from this one in: {', '.join(differ)}. Delete it, "
@@ -183,10 +175,21 @@ def _read_checkpoint(
     return saved.idata
 
 
-def load(path: storage.FilePath) -> Fit:
+def load(path: storage.FilePath, *, cores: int | None = None) -> Fit:
     """Read a fit written by `Fit.save`, or a checkpoint.
 
     No code in the file is run. The fit predicts as it did when saved, and its `model` is None.
+
+    Parameters
+    ----------
+    path : path
+    cores : int, optional
+        The most threads that the fit may use. By default, all cores.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a saved fit, or is from a later version.
     """
     idata, observations, options = storage.read(path)
     if "posterior" not in idata.children:
@@ -194,4 +197,4 @@ def load(path: storage.FilePath) -> Fit:
             f"{path} is a checkpoint from before the first draw. To go on from it, repeat the call "
             "to `complete` that wrote it."
         )
-    return Fit(idata, observations, None, options)
+    return Fit(idata.drop_nodes(LARGER_GROUP, errors="ignore"), observations, None, options, cores)

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any, Literal
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -20,7 +21,7 @@ from pymc_lowrank.prediction import new_data
 from pymc_lowrank.prediction.link import link_at
 from pymc_lowrank.prediction.predictor import SUMMARY, Predictor, central
 from pymc_lowrank.runs.extension import extend
-from pymc_lowrank.runs.run import Resources
+from pymc_lowrank.runs.run import Resources, warn_of_faults
 
 
 class Fit(Predictor):
@@ -37,6 +38,8 @@ class Fit(Predictor):
     model : pymc.Model, optional
     options : dict, optional
         How `complete` built and sampled the model.
+    cores : int, optional
+        The most threads that predictions and diagnostics may use. By default, all cores.
     """
 
     def __init__(
@@ -45,9 +48,24 @@ class Fit(Predictor):
         observations: Observations | None = None,
         model: pm.Model | None = None,
         options: dict[str, Any] | None = None,
+        cores: int | None = None,
     ) -> None:
-        super().__init__(Posterior(idata, observations))
-        self.idata, self.model, self.options = idata, model, options or {}
+        check_counts(cores=cores)
+        super().__init__(Posterior(idata, observations, cores))
+        self.model, self.options = model, options or {}
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """The trace."""
+        return self.posterior.idata
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The standard pickle can hold neither a PyMC model nor the lambdas among its priors.
+        code = cloudpickle.dumps({"model": self.model, "options": self.options})
+        return super().__getstate__() | {"model": code, "options": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state | cloudpickle.loads(state["model"]))
 
     @cached_property
     def rank(self) -> int:
@@ -122,7 +140,8 @@ class Fit(Predictor):
         axis : "row" or "col"
             Which side is new.
         features : DataFrame, optional
-            Side features, indexed by the new labels. They are enough without any `data`.
+            Side features, with the new labels as its index or in a column. They are enough
+            without any `data`.
         lower, upper : number or array, optional
             Censoring limits for the new observations, if not the model's.
         extra : function or number, optional
@@ -164,14 +183,14 @@ class Fit(Predictor):
         self,
         data: Any,
         axis: str,
-        features: pd.DataFrame | None,
+        features: Any,
         limits: tuple[Any, Any],
         rng: np.random.Generator,
         **options: Any,
     ) -> Predictor:
         check_choice("axis", axis, ("row", "col"))
         prior = self._prior(ROW if axis == "row" else COL)
-        new = new_data.read(self.posterior, prior.axis, data, features)
+        new, features = new_data.read(self.posterior, prior.axis, data, features)
         options["features"] = new_data.features(prior, new, features)
         options["limits"] = new_data.limits(self.posterior, prior.axis, new, *limits)
         return Predictor(fold_in(self.posterior, prior, new, rng, **options), origin=self)
@@ -206,8 +225,11 @@ class Fit(Predictor):
         **unsaved
             For a loaded fit, the options that were code, such as `priors`.
         """
+        cores = self.posterior.cores if cores is None else cores
         resources = Resources(cores, checkpoint, checkpoint_every, scratch)
         earlier = self.idata, self.observations, self.options
         model = self.model if model is None else model
         run, idata = extend(*earlier, model, draws, unsaved, resources, progressbar)
-        return Fit(idata, self.observations, run.model, run.options)
+        longer = Fit(idata, self.observations, run.model, run.options, cores)
+        warn_of_faults(longer.summary(), run.options)
+        return longer

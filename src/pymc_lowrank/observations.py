@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pymc_lowrank import _labels, _tables
+from pymc_lowrank._long_tables import warn_if_long
+from pymc_lowrank._warnings import warn
 
 
 class Observations:
@@ -60,7 +62,7 @@ class Observations:
     @classmethod
     def from_long(
         cls,
-        frame: pd.DataFrame,
+        frame: Any,
         row: Hashable,
         col: Hashable,
         value: Hashable,
@@ -73,7 +75,8 @@ class Observations:
         Parameters
         ----------
         frame : DataFrame
-            A line whose value is missing adds its labels but no observation.
+            From pandas, polars or Arrow. A line whose value is missing adds its labels but no
+            observation.
         row, col, value : column names
             Where to find the row label, the column label and the value.
         row_labels, col_labels : sequence, optional
@@ -86,10 +89,16 @@ class Observations:
     def from_matrix(cls, data: Any) -> Self:
         """Read an array, a masked array, a wide DataFrame, a DataArray or a SciPy sparse matrix.
 
-        NaN, ``pd.NA`` and masked entries are missing. In a sparse matrix every stored entry is
-        observed, zeros too, and every other cell is missing.
+        A DataFrame may be from pandas, polars or Arrow. NaN, nulls and masked entries are missing.
+        In a sparse matrix every stored entry is observed, zeros too, and every other cell is
+        missing.
         """
-        return cls(*_tables.read_matrix(data))
+        contents = _tables.read_matrix(data)
+        observations = cls(*contents)
+        _labels.warn_of_twins(contents.row_labels, "row")
+        _labels.warn_of_twins(contents.col_labels, "column")
+        warn_if_long(contents)
+        return observations
 
     @classmethod
     def coerce(cls, data: Any) -> Self:
@@ -105,12 +114,28 @@ class Observations:
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         """The number of observations in each row, and in each column."""
         m, n = self.shape
-        return np.bincount(self.rows, minlength=m), np.bincount(self.cols, minlength=n)
+        rows, cols = np.bincount(self.rows, minlength=m), np.bincount(self.cols, minlength=n)
+        rows.flags.writeable = cols.flags.writeable = False
+        return rows, cols
 
     @property
     def cell_labels(self) -> tuple[pd.Index, pd.Index]:
         """Each observation's row label and column label, as `Fit.predict` takes them."""
         return self.row_labels[self.rows], self.col_labels[self.cols]
+
+    @cached_property
+    def is_constant(self) -> bool:
+        """Whether there are several values, and all are equal."""
+        return len(self) > 1 and self.values.min() == self.values.max()
+
+    def warn_if_constant(self) -> None:
+        """Warn of data that holds only positive examples, such as purchases or clicks."""
+        if self.is_constant and len(self) < self.shape[0] * self.shape[1]:
+            warn(
+                f"All {len(self):,} observed values are equal to {self.values[0]:g}, so every cell "
+                "is predicted as that. If a missing cell means that nothing happened, as with "
+                'purchases or clicks, fill some or all with 0 and pass likelihood="binary".'
+            )
 
     def describe(self, number: Any) -> str:
         """Begin a message about one observation."""
@@ -143,15 +168,19 @@ class Observations:
         return type(self)(*cells, self.col_labels, self.row_labels, allow_empty=True)
 
     def split(self, test_share: float = 0.2, random_seed: Any = None) -> tuple[Self, Self]:
-        """Split the observations at random into (train, test), each in the original order."""
-        held = int(test_share * len(self)) if 0 < test_share < 1 else 0
+        """Split the cells at random into (train, test), each in the original order.
+
+        The replicates of a cell stay together.
+        """
+        cells, count = number_cells(self.rows, self.cols, self.shape[1])
+        held = int(test_share * count) if 0 < test_share < 1 else 0
         if not held:
             raise ValueError(
-                f"test_share={test_share} of {len(self):,} observations leaves one part empty."
+                f"test_share={test_share} of {count:,} observed cells leaves one part empty."
             )
-        is_test = np.zeros(len(self), bool)
-        is_test[np.random.default_rng(random_seed).permutation(len(self))[:held]] = True
-        return self.subset(~is_test), self.subset(is_test)
+        is_test = np.zeros(count, bool)
+        is_test[np.random.default_rng(random_seed).permutation(count)[:held]] = True
+        return self.subset(~is_test[cells]), self.subset(is_test[cells])
 
     def locate(self, rows: Any, cols: Any, strict: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Turn paired labels into positions. A single label is paired with all of the others.
@@ -183,6 +212,15 @@ class Observations:
         means = pd.Series(self.values).groupby(flat, sort=False).mean()
         full.reshape(-1)[means.index] = means.to_numpy()
         return _tables.write_matrix(full, self.row_labels, self.col_labels, self.layout)
+
+
+def number_cells(rows: np.ndarray, cols: np.ndarray, width: int) -> tuple[np.ndarray, int]:
+    """Give each observation its cell's number, and count the cells.
+
+    Splitting by these numbers keeps a method from being tested on a cell that it has seen.
+    """
+    numbers, cells = pd.factorize(rows * np.int64(width) + cols)
+    return numbers, len(cells)
 
 
 def _frozen(data: ArrayLike, dtype: type) -> np.ndarray:

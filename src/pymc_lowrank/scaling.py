@@ -47,21 +47,34 @@ def column_scaling(
     n = observations.shape[1]
     if not standardize:
         return np.zeros(n), np.ones(n)
-    # Dividing by a power of two is exact, and keeps squares of extreme values in range.
-    peak = max(observations.values.max(), -observations.values.min())
-    unit = np.ldexp(1.0, np.frexp(peak)[1] - 1) if peak else 1.0
-    moments = _column_moments(observations.cols, observations.values, n, unit)
-    by_column = standardize != "global" and bool(moments.sd.any())
-    if by_column and standardize != "column":
-        narrower = NARROWER_IF_WIDE if n > 2 * observations.shape[0] else NARROWER
-        by_column = _units_differ(moments, narrower) and _units_differ(
-            _tamed(observations, moments, unit), narrower
-        )
-    if by_column:
+    if standardize not in ("global", "column"):
+        standardize = choose_scaling(observations)
+    moments, unit = _measure(observations)
+    if standardize == "column" and moments.sd.any():
         loc, scale = _by_column(moments)
     else:
         loc, scale = (np.full(n, value) for value in _overall(moments))
     return loc * unit, scale * unit
+
+
+def choose_scaling(observations: Observations) -> Literal["global", "column"]:
+    """Choose "column" if the columns look to be in different units."""
+    (m, n), (moments, unit) = observations.shape, _measure(observations)
+    narrower = NARROWER_IF_WIDE if n > 2 * m else NARROWER
+    by_column = (
+        moments.sd.any()
+        and _units_differ(moments, narrower)
+        and _units_differ(_tamed(observations, moments, unit), narrower)
+    )
+    return "column" if by_column else "global"
+
+
+def _measure(observations: Observations) -> tuple[_Moments, float]:
+    # Dividing by a power of two is exact, and keeps squares of extreme values in range.
+    peak = max(observations.values.max(), -observations.values.min())
+    unit = np.ldexp(1.0, np.frexp(peak)[1] - 1) if peak else 1.0
+    n = observations.shape[1]
+    return _column_moments(observations.cols, observations.values, n, unit), unit
 
 
 def is_by_column(loc: np.ndarray, scale: np.ndarray) -> bool:

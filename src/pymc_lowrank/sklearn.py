@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from pymc_lowrank._threads import available_cores
 from pymc_lowrank.completion import complete
-from pymc_lowrank.fit import Fit
 
 try:
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
@@ -22,6 +22,15 @@ _FLOATS = [np.float64, np.float32]
 _BATCH = 500
 
 
+def _cores(n_jobs: int | None) -> int | None:
+    """Read `n_jobs` by joblib's rule for negative numbers."""
+    if n_jobs is None or n_jobs == -1:
+        return None
+    if n_jobs == 0:
+        raise ValueError("n_jobs must not be 0. Use None for all cores.")
+    return n_jobs if n_jobs > 0 else max(available_cores() + 1 + n_jobs, 1)
+
+
 class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fill missing values with their posterior means under a Bayesian low-rank model.
 
@@ -35,7 +44,8 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     options : dict, optional
         Any other arguments of `complete`, such as ``{"likelihood": "ordinal"}``.
     n_jobs : int, optional
-        Cores to sample on. None and -1 use all. The result does not depend on it.
+        Cores to use. None and -1 use all, -2 all but one, and so on. The result does not depend
+        on it.
     random_state : int or RandomState, optional
 
     Attributes
@@ -81,15 +91,13 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "draws": self.draws,
             "tune": self.tune,
             "chains": self.chains,
-            "cores": None if self.n_jobs == -1 else self.n_jobs,
+            "cores": _cores(self.n_jobs),
             "random_seed": check_random_state(self.random_state).randint(2**31 - 1),
             "progressbar": False,
         }
         table = pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None))
-        fit = complete(table, self.model, self.max_rank, **options | (self.options or {}))
-        # Without the PyMC model, which the standard pickle cannot hold.
-        self.fit_ = Fit(fit.idata, fit.observations, options=fit.options)
-        self.rank_ = fit.rank
+        self.fit_ = complete(table, self.model, self.max_rank, **options | (self.options or {}))
+        self.rank_ = self.fit_.rank
         return self
 
     def transform(self, X: Any) -> Any:

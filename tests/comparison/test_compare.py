@@ -168,3 +168,40 @@ def test_the_plot_shows_means_with_paired_errors_and_names_as_text():
     widths = [np.ptp(segment[:, 0]) for segment in bars.get_segments()]
     np.testing.assert_allclose(widths, 4 * table["rmse_diff_se"])
     assert [label.get_text() for label in ax.get_yticklabels()] == [r"$\oops$", "('rank', 2)"]
+
+
+@pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
+def test_a_name_and_its_builder_score_alike_and_the_table_says_what_else_differs():
+    methods = {
+        "name": "adaptive",
+        "builder": lambda train: plr.models.adaptive_spectral(train, 4),
+        "prior": {"model": "adaptive", "priors": {"d": plr.models.priors.horseshoe}},
+        "noise": {"model": "adaptive", "noise": "shared"},
+        "baseline": SOFT,
+    }
+    table = compare(methods, 2, **SHORT | {"tune": 5, "draws": 5})
+    assert table["log_density"]["name"] == table["log_density"]["builder"]
+    assert table["options"].tolist() == [
+        "noise=col, prior on d=default",
+        "noise=col, prior on d=default",
+        "noise=col, prior on d=horseshoe",
+        "noise=shared, prior on d=default",
+        "",
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
+def test_limits_for_each_observation_follow_it_into_training_and_test():
+    by_column = np.linspace(0, 1, 30)
+    table = np.minimum(DATA.fill(np.full(DATA.shape, np.nan)), by_column)
+    forms = by_column, by_column[DATA.cols], np.broadcast_to(by_column, DATA.shape)
+    methods = {number: {"upper": limit} for number, limit in enumerate(forms)}
+    quick = SHORT | {"tune": 5, "draws": 5, "random_seed": 0, "progressbar": False}
+    found = plr.compare(methods, table, 2, **quick)
+    assert found["folds"].tolist() == [2] * 3 and found["log_density"].nunique() == 1
+
+    train, test = plr.Observations.from_matrix(table).split(0.3, 0)
+    fits = [plr.complete(train, upper=u, **quick) for u in (by_column, forms[2])]
+    assert plr.diagnostics.score(fits[0], test).equals(plr.diagnostics.score(fits[1], test))
+    with pytest.raises(ValueError, match="`upper` limits vary by cell"):
+        plr.diagnostics.score(plr.complete(train, upper=by_column[train.cols], **quick), test)

@@ -13,7 +13,7 @@ import xarray as xr
 
 import pymc_lowrank as plr
 from pymc_lowrank.inference.chains import Chain
-from pymc_lowrank.runs import defaults
+from pymc_lowrank.runs import defaults, model_choice
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
 
@@ -138,6 +138,22 @@ class TestGrowth:
         monkeypatch.setattr(defaults, "needs_more", lambda rank: False)
         assert self.fit(3).posterior.truncation == 4
 
+    @pytest.mark.parametrize("seen_while_tuning", [True, False])
+    def test_without_memory_for_more_components_it_keeps_those_it_has(
+        self, seen_while_tuning, monkeypatch
+    ):
+        build = model_choice.build
+
+        def build_if_small(observations, options, truncation):
+            if truncation > 2:
+                raise MemoryError("no room")
+            return build(observations, options, truncation)
+
+        monkeypatch.setattr(model_choice, "build", build_if_small)
+        monkeypatch.setattr(defaults, "needs_more", lambda rank: seen_while_tuning)
+        with pytest.warns(plr.TruncationWarning, match="fills all 2"):
+            assert_same_draws(self.fit(3), self.fit(3, max_rank=2))
+
     def test_it_says_when_the_cap_binds(self):
         with pytest.warns(plr.TruncationWarning, match="fills all 8"):
             assert self.fit(9).posterior.truncation == 8
@@ -208,6 +224,18 @@ class TestCtrlC:
         with pytest.warns(plr.TruncationWarning):
             fit = quick(max_rank=None)
         assert (fit.posterior.truncation, fit.posterior.draws) == (2, 10)
+
+    def test_a_finished_run_is_the_result_if_the_larger_one_is_stopped(self, monkeypatch, tmp_path):
+        monkeypatch.setattr(defaults, "SMALL_TRUNCATIONS", (2,))
+        monkeypatch.setattr(defaults, "needs_more", lambda rank: False)
+        options = {"max_rank": None, "cores": 1}
+        whole, path = quick(**options), tmp_path / "run.nc"
+        self.press_at(monkeypatch, 2 * (20 + 10) + 7)
+        with pytest.warns(plr.TruncationWarning):
+            fit = quick(checkpoint=path, **options)
+        for kept in fit, plr.load(path):
+            assert_same_draws(kept, quick(max_rank=2))
+        assert_same_draws(quick(checkpoint=path, **options), whole)
 
     def test_a_second_press_ends_the_run(self, monkeypatch):
         self.press_at(monkeypatch, 2 * (20 + 3), times=2)

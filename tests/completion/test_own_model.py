@@ -55,3 +55,47 @@ def test_a_model_of_other_data_or_of_another_kind_is_refused(fit):
         plr.complete(DATA, pm.Model())
     with pytest.raises(TypeError, match="noise, max_rank cannot be applied"):
         plr.complete(DATA, fit.model, max_rank=3, noise="row")
+
+
+def plain(finish, factor=pm.Normal, **sigma):
+    def build(data):
+        with pm.Model() as model:
+            cells = plr.models.Cells(data, max_rank=1, noise="shared")
+            factor("U", 0, 1, dims=("row", "component"))
+            pm.Normal("V", dims=("col", "component"))
+            pm.HalfNormal("sigma", **sigma)
+            cells.observe(finish(cells.product()))
+        return model
+
+    return build
+
+
+def short(model, **options):
+    return plr.complete(BASE, model, draws=20, cores=1, **USUAL | options)
+
+
+@pytest.mark.parametrize(
+    "finish", [lambda z: z + 0, lambda z: sum([z]), lambda z: z - np.zeros(len(BASE))]
+)
+def test_adding_zero_changes_nothing(finish):
+    np.testing.assert_array_equal(short(plain(finish)).impute(), short(plain(lambda z: z)).impute())
+
+
+def test_a_term_that_is_the_same_in_every_cell_is_predicted_without_being_passed():
+    fit = short(plain(lambda z: z + 0.25))
+    np.testing.assert_allclose(fit.impute(), fit.impute(extra=0.25))
+    assert "log_likelihood" in fit.summary().table.index
+
+
+def test_nuts_takes_a_model_whose_factors_the_step_does_not_know(caplog):
+    with caplog.at_level("INFO", "pymc.lowrank"):
+        fit = short(plain(lambda z: z, pm.Laplace), chains=1)
+    assert "NUTS samples this model" in caplog.text and "diverging" in fit.idata["sample_stats"]
+    errors = fit.predict(*BASE.cell_labels)["mean"] - BASE.values
+    assert errors.std() < 0.4 < BASE.values.std()
+
+
+def test_a_start_drawn_from_the_prior_follows_the_seed():
+    model = plain(lambda z: z, initval="prior")
+    first, second = (short(model, tune=0).idata["posterior"] for _ in range(2))
+    xr.testing.assert_equal(first, second)

@@ -1,5 +1,6 @@
 """Extending, checkpoints, and saved fits in another process."""
 
+import pickle
 import signal
 import subprocess
 import sys
@@ -12,9 +13,7 @@ import xarray as xr
 
 import pymc_lowrank as plr
 from pymc_lowrank import storage
-from pymc_lowrank._plain_data import pack
 from pymc_lowrank.runs import defaults
-from pymc_lowrank.runs.run import saved_state
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
 
@@ -77,19 +76,19 @@ KILLED = f"""
 import os, signal, sys
 import numpy as np
 import pymc_lowrank as plr
-from pymc_lowrank import storage
+from pymc_lowrank.storage import fit_file
 
 os.chdir(sys.argv[1])
 np.save("predicted.npy", plr.load("custom.nc").predict(range(15), 3))
-write, count = storage._write, iter(range(1, 100))
+write, count = fit_file._write, iter(range(1, 100))
 
-def write_until_killed(path, groups):
-    write(path, groups)
+def write_until_killed(file, groups):
+    write(file, groups)
     if next(count) == 5:
-        os.truncate(path, 5000)
+        file.truncate(5000)
         os.kill(os.getpid(), signal.SIGKILL)
 
-storage._write = write_until_killed
+fit_file._write = write_until_killed
 plr.complete(np.load("table.npy"), checkpoint="run.nc", checkpoint_every=0, **{USUAL | {"tune": 2}})
 """
 
@@ -141,16 +140,62 @@ def test_a_run_that_grows_and_lengthens_goes_on_exactly_from_any_checkpoint(tmp_
         assert_same_run(quick(checkpoint=path, **options), whole)
 
 
-def test_a_checkpoint_whose_plan_replaces_its_earliest_draws_goes_on(tmp_path):
-    fit = quick(checkpoint=(path := tmp_path / "run.nc"))
-    state = saved_state(fit.idata)
-    state["plan"]["draws"] = 2
-    fit.idata["sampler_state"] = xr.DataTree(pack(state))
-    fit.save(path)
-    resumed, longer = (
-        f.idata["posterior"]["sigma"] for f in (quick(checkpoint=path), quick(draws=8))
-    )
-    np.testing.assert_array_equal(resumed, longer[:, 2:])
+def changed_scale(name, dims):
+    return pm.HalfCauchy(name, 5.01, dims=dims)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        (PRIORS, {"d": changed_scale}, "d"),
+        (PRIORS, {"d": lambda name, dims: pm.HalfNormal(name, 5, dims=dims)}, "d"),
+        (PRIORS | {"sigma": 0.5}, PRIORS | {"sigma": 0.6}, "sigma"),
+        (
+            {"sigma": lambda name: 0.1 + pm.HalfNormal("excess")},
+            {"sigma": lambda name: 0.2 + pm.HalfNormal("excess")},
+            "sigma",
+        ),
+    ],
+)
+def test_a_changed_prior_is_refused_by_a_checkpoint_and_by_extend(before, after, named, tmp_path):
+    quick(priors=before, checkpoint=(path := tmp_path / "run.nc"))
+    saved, message = path.read_bytes(), f"not the model that was sampled: they differ in {named}\\."
+    with pytest.raises(ValueError, match=message):
+        quick(priors=after, checkpoint=path)
+    with pytest.raises(ValueError, match=message):
+        plr.load(path).extend(priors=after)
+    assert path.read_bytes() == saved
+
+
+def with_term(slope=1.0, correlation=0.5):
+    def build(data):
+        with pm.Model() as model:
+            cells = plr.models.Cells(data, 2)
+            covariance = np.array([[1, correlation], [correlation, 1]])
+            pm.MvNormal("U", np.zeros(2), covariance, dims=("row", "component"))
+            pm.Normal("V", dims=("col", "component"))
+            cells.observe(cells.product() + slope * np.cos(np.arange(len(data))))
+        return model
+
+    return build
+
+
+def test_a_changed_term_or_covariance_in_a_hand_written_model_is_refused():
+    fit = quick(model=with_term(), max_rank=None)
+    with pytest.raises(ValueError, match="differ in term 0 of z"):
+        fit.extend(model=with_term(slope=1.1))
+    with pytest.raises(ValueError, match="differ in U's covariance"):
+        fit.extend(model=with_term(correlation=0.4))
+    assert fit.extend(1, model=with_term(), progressbar=False).posterior.draws == 7
+
+
+def test_a_pickled_fit_predicts_and_extends_with_its_lambdas():
+    fit = quick(priors=PRIORS)
+    new = fit.fold_in(TABLE[:2])
+    back, new_back = pickle.loads(pickle.dumps((fit, new)))
+    np.testing.assert_array_equal(back.impute(), fit.impute())
+    np.testing.assert_array_equal(new_back.impute(), new.impute())
+    assert_same_run(back.extend(2, progressbar=False), quick(priors=PRIORS, draws=8))
 
 
 def test_a_checkpoint_of_another_run_or_another_file_is_left_alone(tmp_path):
@@ -169,6 +214,6 @@ def test_a_checkpoint_that_cannot_be_written_does_not_end_the_run(tmp_path, monk
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(storage, "_write", full)
+    monkeypatch.setattr(storage.fit_file, "_write", full)
     assert_same_run(quick(checkpoint=tmp_path / "run.nc", checkpoint_every=0), quick())
     assert "No space left" in caplog.text

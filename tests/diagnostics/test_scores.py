@@ -10,6 +10,7 @@ from traces import dense, fake_trace
 
 from pymc_lowrank import Observations, baselines, diagnostics, synthetic
 from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.models.limits import limit_at
 
 CENSORED = {"traits": ["censored"], "constants": {"upper": ((), 0.5)}}
 
@@ -18,7 +19,8 @@ def simulate(idata, size, stretch=1.0):
     """Draw test values from the fit's own predictive distribution, or a wider one."""
     posterior, rng = Posterior(idata), np.random.default_rng(1)
     rows, cols = (rng.integers(side, size=size) for side in posterior.shape)
-    at = posterior.censor(posterior.at(rows, cols), cols)
+    limits = (limit_at(posterior.limit(side), cols) for side in ("lower", "upper"))
+    at = posterior.censor(posterior.at(rows, cols), *limits)
     values = at.sample(rng)[np.arange(size), rng.integers(posterior.samples, size=size)]
     if stretch != 1:
         values = at.average() + stretch * (values - at.average())

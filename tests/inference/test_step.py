@@ -147,7 +147,7 @@ def test_one_seed_gives_the_same_draws_in_threads_and_in_processes():
 
 
 def test_monte_carlo_em_finds_the_noise_and_then_holds_it():
-    with models.adaptive_spectral(DATA.train, 6, offsets=False, standardize=False):
+    with models.adaptive_spectral(DATA.train, 6, defaults="paper"):
         step = LowRankGibbs(scheme="elementwise", hyperparameters="mcem")
         options = {"chains": 1, "discard_tuned_samples": False, "random_seed": 1}
         idata = pm.sample(10, tune=150, step=step, **options, **QUIET)
@@ -192,3 +192,24 @@ def test_the_m_step_bounds_the_shape_when_all_components_look_alike():
 def test_only_independent_entries_are_sliced_all_at_once(prior, name, expected):
     model = models.adaptive_spectral(DATA.train, 3, priors={"d": getattr(models.priors, prior)})
     assert Conditional(Symbols(Structure(model)), model[name]).is_separable == expected
+
+
+def test_a_step_that_is_used_again_follows_set_data():
+    model = models.pmf(DATA.train, 2, priors={"sigma": 0.3})
+    step, options = LowRankGibbs(model=model), {"tune": 5, "chains": 1, "random_seed": 1} | QUIET
+    before = pm.sample(5, step=step, model=model, **options).posterior
+    pm.set_data({"sigma": 3.0, "loc": np.ones(30)}, model)
+    reused, fresh = (
+        pm.sample(5, step=each, model=model, **options).posterior
+        for each in (step, LowRankGibbs(model=model))
+    )
+    assert reused.equals(fresh) and not reused.equals(before)
+
+
+def test_a_prior_that_starts_the_rates_high_does_not_lose_the_signal():
+    start_high = {"b": lambda name, scale: pm.LogNormal(name, np.log(scale / 100), 2)}
+    model = models.adaptive_spectral(DATA.train, 6, priors=start_high)
+    step, start = LowRankGibbs(model=model, sweeps=40), start_point(model)
+    for seed in range(8):
+        step.setup_chain(np.random.default_rng(seed), 1, 1)
+        assert np.exp(step.step(start)[0]["sigma_log__"]) < 0.5

@@ -31,7 +31,8 @@ def test_pymc_s_own_tools_work_in_the_data_s_units(builder):
 
     draw, data = idata.posterior.to_dataset().isel(chain=0, draw=-1), idata.constant_data
     z = (draw.U * draw.get("d", 1) * draw.V).sum("component") + draw.row_offset + draw.col_offset
-    mean, sd = xr.broadcast(data["loc"] + data.scale * z, data.scale * draw.sigma)
+    noise = draw.sigma / np.sqrt(draw.col_noise)
+    mean, sd = xr.broadcast(data["loc"] + data.scale * z, data.scale * noise)
     cells = {"row": data.row_index, "col": data.col_index}
     expected = stats.norm.logpdf(seen, mean.isel(cells), sd.isel(cells))
     np.testing.assert_allclose(idata.log_likelihood.x[0, -1], expected)
@@ -39,7 +40,7 @@ def test_pymc_s_own_tools_work_in_the_data_s_units(builder):
 
 
 def test_the_paper_s_model_has_the_paper_s_variables_and_the_raw_data():
-    model = models.adaptive_spectral(FRAME, 3, offsets=False, standardize=False)
+    model = models.adaptive_spectral(FRAME, 3, defaults="paper")
     assert {rv.name for rv in model.free_RVs} == {"a", "b", "gamma", "d", "U", "V", "sigma"}
     assert (model["loc"].get_value() == 0).all()
     assert (model["scale"].get_value() == 1).all()

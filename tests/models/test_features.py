@@ -50,7 +50,7 @@ def test_new_rows_are_encoded_as_the_model_s_own_were():
 @pytest.mark.parametrize(
     "side, message",
     [
-        (SIDE.set_axis(SIDE.index.astype(str)), "match by type"),
+        (SIDE.add_prefix("user ", axis=0), "Unknown row_features label 0"),
         (SIDE.iloc[[0, 0, 1]], "row_features"),
         (SIDE.assign(age=np.inf), "'age' at 0 is infinite"),
         (SIDE.assign(age=[1.5] * 29 + ["old"]), "'age' at 29"),

@@ -8,6 +8,7 @@ from scipy import sparse, stats
 from traces import LIKELIHOODS, every_cell, fake_trace, flat
 
 from pymc_lowrank import Observations
+from pymc_lowrank.diagnostics import score_cells
 from pymc_lowrank.fit import Fit
 
 SEEN = np.array([0, 1, 2, 3, 4, 4])
@@ -180,3 +181,30 @@ def test_new_data_that_does_not_fit_the_model_is_refused(fit, arguments, error, 
 def test_a_value_that_is_not_a_level_is_refused():
     with pytest.raises(ValueError, match="holds 3, which is not one of the model's levels"):
         Fit(fake_trace("ordinal")[0]).fold_in({0: 3})
+
+
+def test_impute_new_discounts_uncertain_columns_as_fold_in_does():
+    # Wide posteriors, so that the discount is far from one.
+    fit = Fit(*fake_trace(shape=(30, 12), rank=2, draws=1000, spread=0.6))
+    new = fit.impute()[:6]
+    new[:, 6:] = np.nan
+    drawn, solved = fit.fold_in(new).impute(), fit.impute_new(new)
+    assert np.std((solved - drawn)[:, 6:]) < 0.05 * np.std(drawn[:, 6:])
+
+
+def test_the_discount_does_not_depend_on_how_the_rows_are_blocked(monkeypatch):
+    fit = Fit(*fake_trace(draws=60))
+    new = np.where(np.eye(12, 9) + (np.arange(12) == 5)[:, None], np.nan, fit.impute())
+    whole = fit.impute_new(new)
+    monkeypatch.setattr("pymc_lowrank.inference.fold_in.sampler._PILOT_CELLS", 20)
+    np.testing.assert_allclose(fit.impute_new(new), whole, atol=1e-8)
+
+
+@pytest.mark.parametrize("limit", [((), 1.0), ("col", np.linspace(1, 2, 9))])
+def test_new_rows_of_a_censored_fit_are_scored_within_its_limits(limit):
+    fit = Fit(*fake_trace(traits=["censored"], constants={"upper": limit}))
+    new, upper = fit.fold_in(pd.DataFrame({0: [0.5]})), np.broadcast_to(limit[1], 9)
+    cells = score_cells(new, pd.DataFrame([upper]))
+    beyond = 1 - new.posterior.at(np.zeros(9, int), np.arange(9)).cdf(upper).mean(axis=1)
+    np.testing.assert_allclose(np.exp(cells["log_density"]), beyond, atol=1e-9)
+    assert (cells["mean"] <= upper).all()

@@ -2,8 +2,10 @@ import datetime
 import decimal
 import uuid
 
+import dateutil.tz
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,6 +31,19 @@ INDEXES = {
     "categories": pd.CategoricalIndex(["b", "a"], ["c", "b", "a"], ordered=True),
     "levels": pd.MultiIndex.from_product([["a", "b"], [1, 2]], names=["x", None]),
 }
+CALENDARS = {
+    "holidays": {"freq": pd.offsets.CustomBusinessDay(holidays=["2024-01-03"])},
+    "week mask": {"freq": pd.offsets.CustomBusinessDay(weekmask="Sun Mon Tue")},
+    "date offset": {"freq": pd.DateOffset(months=1)},
+    "business hours": {"freq": pd.offsets.BusinessHour(start="08:00")},
+    "quarters": {"freq": "2QE-FEB"},
+    "dateutil UTC": {"tz": dateutil.tz.tzutc()},
+    "dateutil offset": {"tz": dateutil.tz.tzoffset(None, 3600)},
+    "dateutil zone": {"tz": "dateutil/Europe/London"},
+    "dateutil local": {"tz": dateutil.tz.tzlocal()},
+    "named offset": {"tz": datetime.timezone(datetime.timedelta(hours=-7), "PDT")},
+}
+INDEXES |= {k: pd.date_range("2024-01-02 08:00", periods=30, **v) for k, v in CALENDARS.items()}
 
 
 @pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
@@ -36,6 +51,20 @@ def test_an_index_keeps_its_labels_and_their_types(index):
     back = unpack(pack(index))
     pd.testing.assert_index_equal(back, index, exact=True)
     assert list(map(type, back)) == list(map(type, index))
+    if isinstance(index, pd.DatetimeIndex):
+        assert back.freq == index.freq and back[0].tzname() == index[0].tzname()
+
+
+@pytest.mark.parametrize("size", [3, 1000])
+@pytest.mark.parametrize("dtype", ["float16", "longdouble", "Sparse[float]", "double[pyarrow]"])
+def test_features_of_any_kind_of_float_come_back(dtype, size):
+    table = pd.DataFrame({"x": np.arange(size) / 4}).astype(dtype)
+    pd.testing.assert_frame_equal(unpack(pack(table)), table)
+
+
+def test_labels_whose_dtype_has_no_readable_name_come_back_as_values():
+    index = pd.Index([decimal.Decimal("1.10")], dtype=pd.ArrowDtype(pyarrow.decimal128(5, 2)))
+    assert unpack(pack(index)).tolist() == index.tolist()
 
 
 def test_a_table_of_features_comes_back_with_its_dtypes_and_gaps():

@@ -43,3 +43,11 @@ def test_draws_go_to_disk_when_memory_is_short_and_the_files_go_with_them(tmp_pa
 def test_draws_too_large_for_the_disk_are_refused_with_their_size():
     with pytest.raises(MemoryError, match=r"would take 16,016.0 TB"):
         DrawStore(TEMPLATE, chains=2, capacity=10**12)
+
+
+def test_a_lost_chunk_raises_and_a_draw_of_zeros_does_not(tmp_path):
+    draws = filled(3, scratch=tmp_path)
+    assert not draws["big"][0, 0].values.any()
+    next(tmp_path.glob("*/big/c/1/2/0")).unlink()
+    with pytest.raises(Exception, match="not found"):
+        draws["big"][1, 2].to_numpy()

@@ -98,7 +98,9 @@ class Baseline(ABC):
             Cells whose RMSE, in the data's units, is recorded in `history_` at each iteration of
             the last fit. They have no influence on the result.
         """
-        self._fit(Observations.coerce(data), monitor)
+        observations = Observations.coerce(data)
+        observations.warn_if_constant()
+        self._fit(observations, monitor)
         return self
 
     def _fit(

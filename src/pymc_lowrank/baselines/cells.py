@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_lowrank.inference.kernels import RowIndex, solve_rows
+from pymc_lowrank.observations import number_cells
 
 
 class ScaledCells:
@@ -30,9 +31,10 @@ class ScaledCells:
 
     def split(self, share: float, rng: np.random.Generator) -> tuple["ScaledCells", "ScaledCells"]:
         """Return a training and a validation part. A lone cell has to serve as both."""
-        if len(self) == 1:
+        cells, count = number_cells(self.rows, self.cols, self.shape[1])
+        if count == 1:
             return self, self
-        held = rng.permutation(len(self)) < max(int(share * len(self)), 1)
+        held = (rng.permutation(count) < max(int(share * count), 1))[cells]
         train, validation = (
             ScaledCells(self.rows[part], self.cols[part], self.values[part], self.shape)
             for part in (~held, held)

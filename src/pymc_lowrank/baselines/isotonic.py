@@ -11,6 +11,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
+from pymc_lowrank._jit import cached_njit
+
 # A node is a piece, with the sums of length and of length * birth over its subtree. 0 is no node.
 _LENGTH, _BIRTH, _SPAN, _MOMENT = range(4)
 
@@ -27,7 +29,7 @@ def _join(
     nodes[node, _MOMENT] = length * nodes[node, _BIRTH] + nodes[near, _MOMENT] + nodes[far, _MOMENT]
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _solve(
     x: np.ndarray,
     weights: np.ndarray,

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numba import njit
 
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank.baselines.isotonic import fit_sorted, lpav
 
 # Beyond this many cells the knots are a regular grid, which needs neither sorting nor searching.
 MAX_KNOTS = 2048
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _pool(z: np.ndarray, x: np.ndarray, low: float, density: float, sums: np.ndarray) -> None:
     """Add up 1, z and x in bins that begin at `low`, with `density` of them in a unit of z."""
     for i in range(len(z)):
@@ -23,7 +23,7 @@ def _pool(z: np.ndarray, x: np.ndarray, low: float, density: float, sums: np.nda
         sums[k, 2] += x[i]
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _on_grid(
     z: np.ndarray, low: float, density: float, values: np.ndarray, out: np.ndarray
 ) -> None:

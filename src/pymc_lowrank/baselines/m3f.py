@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numba import njit
 
 from pymc_lowrank._checks import check_count, check_number
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank.baselines.base import Baseline
 from pymc_lowrank.baselines.cells import ScaledCells
 from pymc_lowrank.baselines.estimate import Estimate
@@ -36,7 +36,7 @@ class Thresholds:
         return out
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def _grade(
     z: np.ndarray,
     rows: np.ndarray,
@@ -56,7 +56,7 @@ def _grade(
         out[cell] = levels[passed] if rounded else expected
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _smooth_hinge(
     z: np.ndarray,
     rows: np.ndarray,

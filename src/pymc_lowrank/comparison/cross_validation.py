@@ -62,7 +62,8 @@ def compare(
         A line for each method, in the order given. rmse, nmae, log_density, coverage, rank and
         seconds are means over folds. The first three also have `_diff`, the mean difference from
         the reference on the same fold, and `_diff_se`, its standard error. `folds` and `converged`
-        count fits, and `error` is the first failure. ``attrs["fits"]`` lists every fit.
+        count fits, `options` lists those in which the Bayesian models differ, and `error` is the
+        first failure. ``attrs["fits"]`` lists every fit.
 
     Warns
     -----
@@ -88,7 +89,10 @@ def compare(
     rng = np.random.default_rng(random_seed)
     division = Folds.of(Observations.coerce(data), folds, rng)
     seeds = list(enumerate(rng.integers(2**63, size=len(division)).tolist()))
-    trials = [Trial(entry, fold, seed, prob) for entry, (fold, seed) in product(entries, seeds)]
+    trials = [
+        Trial(entry, fold, seed, prob, shared.get("cores"))
+        for entry, (fold, seed) in product(entries, seeds)
+    ]
     fits = [{"method": name, "fold": fold} | BLANK for name, (fold, _) in product(methods, seeds)]
 
     with (

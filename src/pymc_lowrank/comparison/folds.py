@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.observations import Observations, number_cells
 
 
 @dataclass(frozen=True)
@@ -33,21 +33,23 @@ class Folds:
     def __len__(self) -> int:
         return len(self.packed)
 
+    def held(self, fold: int) -> np.ndarray:
+        """Return the mask of one fold's test cells."""
+        return np.unpackbits(self.packed[fold], count=len(self.observations)).view(bool)
+
     def split(self, fold: int) -> tuple[Observations, Observations]:
         """Return one fold's training and test cells."""
-        held = np.unpackbits(self.packed[fold], count=len(self.observations)).view(bool)
+        held = self.held(fold)
         return self.observations.subset(~held), self.observations.subset(held)
 
 
 def _deal(data: Observations, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
-    # Replicates stay together, or a method would be tested on cells that it has seen.
-    cells, cell = np.unique(data.rows * np.int64(data.shape[1]) + data.cols, return_inverse=True)
-    if not 2 <= count <= len(cells):
+    cells, distinct = number_cells(data.rows, data.cols, data.shape[1])
+    if not 2 <= count <= distinct:
         raise ValueError(
-            f"folds must be between 2 and the number of observed cells, {len(cells):,}, "
-            f"not {count}."
+            f"folds must be between 2 and the number of observed cells, {distinct:,}, not {count}."
         )
-    fold = (rng.permutation(len(cells)) % count)[cell]
+    fold = (rng.permutation(distinct) % count)[cells]
     return (fold == number for number in range(count))
 
 

@@ -13,7 +13,7 @@ from pymc_lowrank.comparison.trial import SCORES
 MEANS = [*SCORES, "rank", "seconds"]
 # The scores that get paired differences, with the sign that makes lower better.
 PAIRED = {"rmse": 1, "nmae": 1, "log_density": -1}
-BLANK = dict.fromkeys(MEANS, np.nan) | {"converged": False, "error": "Interrupted"}
+BLANK = dict.fromkeys(MEANS, np.nan) | {"converged": False, "options": None, "error": "Interrupted"}
 
 
 class FailedFitWarning(UserWarning):
@@ -33,10 +33,24 @@ def summarise(names: list[Hashable], fits: list[dict[str, Any]], reference: Any)
         table[f"{score}_diff"], table[f"{score}_diff_se"] = differences.mean(), differences.sem()
     table["folds"] = by_method["rmse"].count()
     table["converged"] = by_method["converged"].sum()
+    table["options"] = _differing_options(lines["options"])
     table["error"] = by_method["error"].agg(lambda errors: next(filter(None, errors), ""))
     table.index = pd.Index(names, name="method", tupleize_cols=False)
     table.attrs["fits"] = fits
     return table
+
+
+def _differing_options(options: pd.Series) -> pd.Series:
+    """List each method's value of the options that are not the same for all."""
+    known = options.dropna()
+    # What is chosen from the data may also differ between one method's folds.
+    values = pd.DataFrame(known.tolist(), known.index).fillna("default").groupby(level=0)
+    by_method = values.agg(lambda folds: "/".join(sorted(set(folds))))
+    differing = by_method.loc[:, by_method.nunique() > 1].to_dict("index")
+    return pd.Series(
+        ", ".join(f"{name}={value}" for name, value in differing.get(method, {}).items())
+        for method in options.index.unique(0)
+    )
 
 
 def _best(losses: pd.DataFrame) -> Any:

@@ -11,15 +11,19 @@ import numpy as np
 import pymc as pm
 
 from pymc_lowrank import diagnostics
-from pymc_lowrank._threads import single_threaded_blas
+from pymc_lowrank._threads import single_threaded_blas, using_cores
 from pymc_lowrank.comparison.folds import Folds
 from pymc_lowrank.completion import complete
+from pymc_lowrank.fit import Fit
+from pymc_lowrank.models.defaults import choices_of
+from pymc_lowrank.models.limits import SIDES, by_observation, read_limit
 from pymc_lowrank.observations import Observations
 from pymc_lowrank.runs import model_choice
 
 SCORES = ["rmse", "nmae", "log_density", "coverage"]
 # What `complete` accepts with a model that the user wrote: not the options of the builders.
 _RUN_OPTIONS = {*model_choice.RUN_OPTIONS, "cores", "scratch"} - {"max_rank"}
+_COMPARED = "scheme", "hyperparameters", "chains", "tune", "draws", "sweeps"
 
 
 def read_method(name: Hashable, method: Any, shared: dict[str, Any]) -> Any:
@@ -50,6 +54,7 @@ class Trial:
     fold: int
     seed: int
     prob: float
+    cores: int | None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Priors and models are often lambdas, which the standard process pool cannot send.
@@ -64,14 +69,26 @@ def run(trial: Trial, folds: Folds) -> dict[str, Any]:
     """Fit and score."""
     train, test = folds.split(trial.fold)
     span = float(np.ptp(folds.observations.values)) or None
-    fit_method = _sample if isinstance(trial.method, dict) else _optimise
     # With BLAS on one thread, sums come out the same on every worker.
-    with single_threaded_blas():
-        fit, facts = fit_method(trial.method, train, trial.seed)
-        scores = diagnostics.score(fit, test, prob=trial.prob, value_range=span)
+    with single_threaded_blas(), using_cores(trial.cores):
+        if isinstance(trial.method, dict):
+            seen, limits = _divide_limits(trial.method, folds, trial.fold)
+            fit, facts = _sample(trial.method | seen, train, trial.seed)
+        else:
+            limits, (fit, facts) = {}, _optimise(trial.method, train, trial.seed)
+        scores = diagnostics.score(fit, test, prob=trial.prob, value_range=span, **limits)
     if not np.isfinite(scores["rmse"]):
         raise ArithmeticError("Some predictions are not finite.")
     return scores[SCORES].to_dict() | facts
+
+
+def _divide_limits(options: dict[str, Any], folds: Folds, fold: int) -> list[dict[str, Any]]:
+    """Divide any censoring limits that vary by cell between the training and the test cells."""
+    given = (side for side in SIDES if options.get(side) is not None)
+    limits = {side: read_limit(folds.observations, side, options[side]) for side in given}
+    by_cell = {side: limit.values for side, limit in limits.items() if limit.dims == ("cell",)}
+    held = folds.held(fold)
+    return [{s: by_observation(v[part]) for s, v in by_cell.items()} for part in (~held, held)]
 
 
 def _sample(options: dict[str, Any], train: Observations, seed: int) -> tuple[Any, dict[str, Any]]:
@@ -79,10 +96,22 @@ def _sample(options: dict[str, Any], train: Observations, seed: int) -> tuple[An
     options["random_seed"] = copy.deepcopy(options["random_seed"])
     start = time.perf_counter()
     fit = complete(train, **options)
-    seconds = time.perf_counter() - start
+    facts = {"seconds": time.perf_counter() - start, "rank": fit.rank}
     if fit.idata["posterior"].attrs["interrupted"]:
         raise KeyboardInterrupt  # `complete` took the Ctrl-C, and returned too few draws.
-    return fit, {"rank": fit.rank, "seconds": seconds, "converged": bool(fit.summary().converged)}
+    used = _options_used(fit, options.get("model"))
+    return fit, facts | {"converged": bool(fit.summary().converged), "options": used}
+
+
+def _options_used(fit: Fit, model: Any) -> dict[str, str]:
+    """Describe how a fit was made, alike for a model's name and for a function that builds it."""
+    used = {"model": getattr(model, "__name__", "")}
+    used |= {name: fit.options[name] for name in _COMPARED}
+    if fit.options["max_rank"] or not fit.options["model"]:
+        used["max_rank"] = str(fit.posterior.truncation)
+    if choices := choices_of(fit.model):
+        used |= choices.options | choices.given
+    return {name: str(value) for name, value in used.items() if value is not None}
 
 
 def _optimise(estimator: Any, train: Observations, seed: int) -> tuple[Any, dict[str, Any]]:

@@ -138,7 +138,7 @@ def invariants(
         components = leading(rank(posterior).estimate)
     check_count("components", components, most=posterior.truncation)
     check_count("cells", cells)
-    partial = extra is None and "extra_terms" in posterior.traits
+    partial = extra is None and posterior.needs_extra
     found = _named(posterior, var_names) | _noise(posterior)
     found["singular_value"] = _singular_values(posterior, components)
     if not partial:

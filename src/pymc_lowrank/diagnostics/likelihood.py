@@ -36,7 +36,7 @@ def map_log_likelihood(
 
     def piece(at: Predictive, part: np.ndarray) -> np.ndarray:
         numbers = cells[part]
-        recorded = posterior.censor(at, data.cols[numbers], numbers)
+        recorded = posterior.censor(at, *posterior.limits(numbers))
         return function(recorded.logpdf(data.values[numbers]), numbers)
 
     return posterior.map(piece, data.rows[cells], data.cols[cells], ALL, extra, threads)

@@ -13,6 +13,7 @@ from pymc_lowrank.inference.extra import Extra
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.predictive import Predictive
 from pymc_lowrank.inference.trace import ALL
+from pymc_lowrank.models.limits import limit_at, read_limit
 from pymc_lowrank.observations import Observations
 
 _COLUMNS = ["mean", "log_density", "crps", "below", "cdf"]
@@ -35,16 +36,38 @@ def _locate(posterior: Posterior, test: Observations) -> tuple[np.ndarray, np.nd
         ) from None
 
 
+def _test_limits(
+    fit: Any, test: Observations, cols: np.ndarray, given: dict[str, Any]
+) -> list[np.ndarray]:
+    """Give the censoring limits at the test cells: those `given`, or else the model's."""
+    posterior = as_posterior(fit)
+    if "censored" not in posterior.traits and any(limit is not None for limit in given.values()):
+        raise ValueError("`lower` and `upper` are for a model that was fitted with censoring.")
+
+    def at_cells(side: str, limit: Any) -> np.ndarray:
+        if limit is not None:
+            return limit_at(read_limit(test, side, limit), test.cols)
+        if (fitted := posterior.limit(side)).dims != ("cell",):
+            return limit_at(fitted, cols)
+        if np.ndim(table := getattr(fit, "options", {}).get(side, 0)) == 2:
+            return at_cells(side, table)
+        raise ValueError(f"The model's `{side}` limits vary by cell, so give the test cells' too.")
+
+    return [at_cells(side, limit) for side, limit in given.items()]
+
+
 def _cell_scores(
-    posterior: Posterior, test: Observations, rng: np.random.Generator, extra: Extra
+    fit: Any, test: Observations, rng: np.random.Generator, extra: Extra, **limits: Any
 ) -> pd.DataFrame:
+    posterior = as_posterior(fit)
     rows, cols = _locate(posterior, test)
+    lower, upper = _test_limits(fit, test, cols, limits)
     has_atoms = posterior.is_discrete or "censored" in posterior.traits
     seed = int(rng.integers(1 << 62))
 
     def piece(at: Predictive, cells: np.ndarray) -> np.ndarray:
-        x, recorded = test.values[cells], posterior.censor(at, cols[cells])
-        mean = at.average().clip(*posterior.limits(cols[cells]))
+        x, recorded = test.values[cells], posterior.censor(at, lower[cells], upper[cells])
+        mean = at.average().clip(lower[cells], upper[cells])
         density = logsumexp(recorded.logpdf(x), axis=1) - np.log(posterior.samples)
         # A generator for each piece keeps the result the same on any number of threads.
         crps = _crps(recorded.sample(np.random.default_rng([seed, cells[0]])), x)
@@ -73,7 +96,15 @@ def _span(value_range: Any, values: np.ndarray) -> float:
     return float(span)
 
 
-def score_cells(fit: Any, test: Any, *, random_seed: Any = 0, extra: Extra = None) -> pd.DataFrame:
+def score_cells(
+    fit: Any,
+    test: Any,
+    *,
+    lower: Any = None,
+    upper: Any = None,
+    random_seed: Any = 0,
+    extra: Extra = None,
+) -> pd.DataFrame:
     """Score each held-out value. The arguments are those of `score`.
 
     Returns
@@ -84,7 +115,7 @@ def score_cells(fit: Any, test: Any, *, random_seed: Any = 0, extra: Extra = Non
         censored value it is drawn uniformly across the jump in the CDF.
     """
     test, rng = Observations.coerce(test), np.random.default_rng(random_seed)
-    table = _cell_scores(as_posterior(fit), test, rng, extra)
+    table = _cell_scores(fit, test, rng, extra, lower=lower, upper=upper)
     below, cdf = table.pop("below"), table.pop("cdf")
     table["pit"] = below + (cdf - below) * rng.random(len(test))
     return test.to_frame().join(table)
@@ -96,6 +127,8 @@ def score(
     *,
     prob: float = 0.9,
     value_range: float | tuple[float, float] | None = None,
+    lower: Any = None,
+    upper: Any = None,
     random_seed: Any = 0,
     extra: Extra = None,
 ) -> pd.Series:
@@ -111,6 +144,9 @@ def score(
         The probability of the central intervals whose coverage is wanted.
     value_range : (lowest, highest) or float, optional
         NMAE is the MAE divided by this range, by default that of the test values.
+    lower, upper : optional
+        The test cells' censoring limits, in any form that `complete` takes. They are needed only
+        if the model's were given one for each observation.
     random_seed : int or Generator, optional
         The CRPS is estimated from one simulated value for each posterior draw.
     extra : number, array or function, optional
@@ -130,7 +166,8 @@ def score(
         mean = fit.predict(*test.cell_labels)
         density = crps = coverage = np.nan
     else:
-        table = _cell_scores(as_posterior(fit), test, np.random.default_rng(random_seed), extra)
+        rng = np.random.default_rng(random_seed)
+        table = _cell_scores(fit, test, rng, extra, lower=lower, upper=upper)
         mean, densities, crpss, below, cdf = table.to_numpy().T
         density, crps, coverage = densities.mean(), crpss.mean(), _coverage(below, cdf, prob)
     errors = np.abs(mean - test.values)

@@ -29,7 +29,7 @@ def over_draws(
 
     # These matrices are too thin for BLAS threads to pay.
     with single_threaded_blas():
-        run_chunks(work, len(blocks))
+        run_chunks(work, len(blocks), posterior.cores)
     return [result for block in results for result in block]
 
 

@@ -189,5 +189,7 @@ def summary(fit: Any, *, max_rhat: float = 1.05, min_ess: float = 100, **kwargs:
     else:
         head = f"Not converged: {', and '.join(faults)}." if faults else "Not converged."
         lines = [head, _advice(table, values, max_rhat, min_ess)]
+        if posterior.observations.is_constant:
+            lines[1] = "All the observed values are equal, so more draws would not help."
     verdict = "\n".join(lines + _notes(posterior, found, table))
     return Summary(converged, verdict, rhat, ess, found, table, tree)

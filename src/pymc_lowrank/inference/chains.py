@@ -22,12 +22,22 @@ from pymc_lowrank.inference.forks import Fork
 from pymc_lowrank.inference.gibbs.step import LowRankGibbs
 from pymc_lowrank.inference.gibbs.symbols import Point
 from pymc_lowrank.inference.graph import start_point
+from pymc_lowrank.models.structure import UnsupportedModelError, is_marked
 
 type Sharing = Literal["turns", "threads", "forks"]
 
 
+def other_model(differences: list[str]) -> ValueError:
+    """Make the error for going on from a trace under a model that did not make it."""
+    return ValueError(
+        f"This is not the model that was sampled: they differ in {', '.join(differences)}. Go on "
+        "with the priors or the function that built that model, or start a new fit (and a new "
+        "checkpoint) for this one."
+    )
+
+
 class Chain:
-    """One chain: its point, its Gibbs step, and PyMC's steps for any other variables."""
+    """One chain: its point, the Gibbs step if the model suits it, and PyMC's other steps."""
 
     def __init__(self, steps: list[Any], point: Point) -> None:
         self.steps, self.point = steps, point
@@ -40,6 +50,11 @@ class Chain:
                     self._stats[f"{key}_{i}" if key in self._stats else key] = i, key, dtype
         self.stats = {name: np.zeros((), dtype) for name, (_, _, dtype) in self._stats.items()}
 
+    @property
+    def is_all_gibbs(self) -> bool:
+        """Whether the Gibbs step samples every variable."""
+        return len(self.steps) == 1 and isinstance(self.steps[0], LowRankGibbs)
+
     def start(self, rng: np.random.Generator, tune: int) -> None:
         """Reset the steps, with `tune` tuning sweeps to come."""
         for step, own in zip(self.steps, rng.spawn(len(self.steps)), strict=True):
@@ -51,9 +66,9 @@ class Chain:
     def advance(self, sweeps: int) -> None:
         """Update every variable `sweeps` times."""
         # On its own the Gibbs step loops inside, and is spared converting the point each time.
-        alone = len(self.steps) == 1
-        self.steps[0].sweeps = sweeps if alone else 1
-        for _ in range(1 if alone else sweeps):
+        if self.is_all_gibbs:
+            self.steps[0].sweeps, sweeps = sweeps, 1
+        for _ in range(sweeps):
             stats = []
             for step in self.steps:
                 self.point, (own, *_) = step.step(self.point)
@@ -73,8 +88,8 @@ class Chain:
             for point in (self.point, state["point"])
         )
         if shapes != saved or len(state["steps"]) != len(self.steps):
-            differ = sorted({name for name, _ in shapes.items() ^ saved.items()}) or "their steps"
-            raise ValueError(f"This is not the model that was sampled: they differ in {differ}.")
+            differ = sorted({name for name, _ in shapes.items() ^ saved.items()})
+            raise other_model(differ or ["their steps"])
         self.point = {name: state["point"][name] for name in self.point}
         for step, (rng, own) in zip(self.steps, state["steps"], strict=True):
             step.sampling_state = _from_plain(own, step.sampling_state)
@@ -93,23 +108,39 @@ class Chains(list[Chain]):
         Shared out between the chains, and any that are left between the threads of each.
     **step_options
         For `LowRankGibbs`.
+
+    Attributes
+    ----------
+    refusal : str or None
+        Why the Gibbs step cannot sample the model, if PyMC's steps have had to take all of it.
     """
 
     def __init__(self, model: pm.Model, count: int, cores: int, **step_options: Any) -> None:
         self._at_once = min(count, cores)
-        gibbs = LowRankGibbs(model=model, threads=-(-cores // self._at_once), **step_options)
+        self._model, self.refusal = model, None
+        try:
+            gibbs = [LowRankGibbs(model=model, threads=-(-cores // self._at_once), **step_options)]
+        except UnsupportedModelError as error:
+            # PyMC would hand marked variables back to the step, and has none of its options.
+            if step_options or any(map(is_marked, model.free_RVs)):
+                raise
+            gibbs, self.refusal = [], error.reason
         start = start_point(model)
-        _, others = assign_step_methods(model, gibbs)
+        _, others = assign_step_methods(model, gibbs or None)
         for _ in range(count):
             # PyMC's steps keep the point in their compiled functions, so chains cannot share them.
             rest = instantiate_steppers(model, [], others, initial_point=start)
             rest = flatten_steps(CompoundStep(rest) if isinstance(rest, list) else rest)
-            self.append(Chain([copy.copy(gibbs), *rest], copy.deepcopy(start)))
+            self.append(Chain([*map(copy.copy, gibbs), *rest], copy.deepcopy(start)))
 
     def start(self, seed: int, tune: int) -> None:
         """Give each chain its own generator, with `tune` tuning sweeps to come."""
         for chain, rng in zip(self, np.random.default_rng(seed).spawn(len(self)), strict=True):
             chain.start(rng, tune)
+            if "prior" in map(str, self._model.rvs_to_initial_values.values()):
+                chain.point = start_point(self._model, rng.integers(2**30).item())
+            if self.refusal:
+                chain.point = _off_the_saddle(self._model, chain.point, rng)
 
     def rounds(
         self, sweeps: int, record: Callable[[int, Chain], object], sharing: Sharing
@@ -133,14 +164,21 @@ class Chains(list[Chain]):
     ) -> Generator[None]:
         """Advance a share of the chains here, and copy back the states of the rest from forks."""
 
-        def advance_apart(numbers: range) -> list[tuple]:
+        def advance_apart(numbers: list[int]) -> list[tuple]:
             for number in numbers:
                 self[number].advance(sweeps)
             return [(number, self[number].state, self[number].stats) for number in numbers]
 
-        own, *others = (range(i, len(self), self._at_once) for i in range(self._at_once))
+        own, *others = ([*range(i, len(self), self._at_once)] for i in range(self._at_once))
         with ExitStack() as stack:
-            forks = [stack.enter_context(closing(Fork(partial(advance_apart, n)))) for n in others]
+            forks = []
+            for numbers in others:
+                try:
+                    forks.append(
+                        stack.enter_context(closing(Fork(partial(advance_apart, numbers))))
+                    )
+                except OSError:  # The system has no room for another process.
+                    own += numbers
             while True:
                 for fork in forks:
                     fork.begin()
@@ -157,6 +195,15 @@ class Chains(list[Chain]):
         for chain in self:
             for step in chain.steps:
                 step.stop_tuning()
+
+
+def _off_the_saddle(model: pm.Model, point: Point, rng: np.random.Generator) -> Point:
+    """Jitter the variables that start at zero, where the factors' gradient is zero too."""
+    return point | {
+        value.name: (rng.standard_normal(start.shape) / max(start.shape) ** 0.5).astype(start.dtype)
+        for value in model.continuous_value_vars
+        if (start := point[value.name]).ndim > 1 and not start.any()
+    }
 
 
 def _to_plain(state: Any) -> Any:

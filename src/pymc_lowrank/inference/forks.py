@@ -24,11 +24,10 @@ class Fork:
         context = multiprocessing.get_context("fork")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=self._serve, args=(work, theirs), daemon=True)
-        with warnings.catch_warnings():
+        with theirs, warnings.catch_warnings():
             # Python warns of any other thread, but the work takes none of their locks.
             warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
             self._process.start()
-        theirs.close()
 
     def _serve(self, work: Callable[[], Any], pipe: Connection) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.

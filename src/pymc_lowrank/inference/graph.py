@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.initial_point import make_initial_point_expression
+from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 from pytensor import scalar
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorType
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Sum
@@ -146,7 +148,8 @@ def _general(node: Apply) -> Callable[..., Sequence[Any]]:
         return lambda *values: inner(dict(zip(keys, values, strict=True)))
     if isinstance(op, Blockwise):
         batch = op.batch_ndim(node)
-        core = _general(op._create_dummy_core_node(node.inputs))
+        cores = [TensorType(v.dtype, v.type.shape[batch:])() for v in node.inputs]
+        core = _general(op.core_op.make_node(*cores))
         if not batch:
             return core
         if len(node.outputs) == 1:
@@ -163,13 +166,16 @@ def _general(node: Apply) -> Callable[..., Sequence[Any]]:
     return perform
 
 
-def start_point(model: pm.Model) -> dict[str, np.ndarray]:
-    """Compute ``model.initial_point()`` without compiling it."""
+def start_point(model: pm.Model, random_seed: Any = 0) -> dict[str, np.ndarray]:
+    """Compute ``model.initial_point(random_seed)`` without compiling it."""
     expressions = make_initial_point_expression(
         free_rvs=model.free_RVs,
         rvs_to_transforms=model.rvs_to_transforms,
         initval_strategies=model.rvs_to_initial_values,
         return_transformed=True,
     )
+    # With initval="prior" a start is drawn. The model's own generators are left as they are.
+    expressions = replace_rng_nodes(expressions)
+    reseed_rngs(find_rng_nodes(expressions), random_seed)
     names = (model.rvs_to_values[variable].name for variable in model.free_RVs)
     return dict(zip(names, map(np.array, Formula(expressions)({})), strict=True))

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank._threads import run_chunks
 from pymc_lowrank.inference.trace import ALL, Trace
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached_njit(nogil=True, fastmath={"reassoc", "contract"})
 def _products(
     left: np.ndarray, right: np.ndarray, rows: np.ndarray, cols: np.ndarray, out: np.ndarray
 ) -> None:

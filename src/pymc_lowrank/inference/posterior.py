@@ -1,6 +1,5 @@
 """The predictive distribution of any cells, read from a trace."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -15,6 +14,8 @@ from pymc_lowrank.inference.extra import Extra, extra_table
 from pymc_lowrank.inference.latent import LatentCells
 from pymc_lowrank.inference.predictive import Continuous, Link, Noise, Ordinal, Predictive
 from pymc_lowrank.inference.trace import ALL, Trace
+from pymc_lowrank.models.formulas import INTERCEPT
+from pymc_lowrank.models.limits import SIDES, limit_at
 from pymc_lowrank.observations import Observations
 
 # Cells x samples in one Predictive, few enough for its arrays to stay in the processor's cache.
@@ -35,10 +36,16 @@ class Posterior(Trace):
         The result of `pm.sample` or `complete`.
     observations : Observations, optional
         The training data, if at hand. Otherwise it is rebuilt from the trace when needed.
+    cores : int, optional
+        The most threads to compute on.
     """
 
-    def __init__(self, idata: xr.DataTree, observations: Observations | None = None) -> None:
+    def __init__(
+        self, idata: xr.DataTree, observations: Observations | None = None, cores: int | None = None
+    ) -> None:
         super().__init__(idata)
+        self.cores = cores
+        self._limits: dict[str, xr.Variable] = {}
         if observations is not None:
             if observations.shape != self.shape:
                 raise ValueError(
@@ -63,11 +70,15 @@ class Posterior(Trace):
         """Whether the likelihood is binary or ordinal."""
         return "cutpoints" in self
 
+    @property
+    def needs_extra(self) -> bool:
+        """Whether z has hand-written terms whose values the trace does not hold."""
+        return "extra_terms" in self.traits and INTERCEPT not in self
+
     def replace(self, variables: Mapping[str, xr.Variable], observations: Observations) -> Self:
         """Return a copy with some variables swapped, as when one side is of new rows."""
-        other = copy.copy(self)
-        other._variables = {**self._variables, **variables}
-        other.observations = observations
+        other = self.with_variables(variables)
+        other.observations, other._limits = observations, {}
         return other
 
     @cached_property
@@ -88,21 +99,23 @@ class Posterior(Trace):
         loc, scale = self.constant("loc")[:, None], self.constant("scale")[:, None]
         return lambda z, sd, cols: Continuous(z, sd, loc[cols], scale[cols], noise, link)
 
-    def limits(self, cols: np.ndarray, cells: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the censoring limits for cells in these columns, infinite where there are none.
+    def limits(self, cells: Any) -> list[np.ndarray]:
+        """Return the lower and upper limits of some training cells, infinite if there are none."""
+        cols = self.observations.cols[cells]
+        return [
+            limit.values[cells] if limit.dims == ("cell",) else limit_at(limit, cols)
+            for limit in map(self.limit, SIDES)
+        ]
 
-        Limits that vary by cell are known only for training `cells`, given by their numbers.
-        """
-
-        def limit(name: str, default: float) -> np.ndarray:
-            dims = self._variables[name].dims if name in self else None
-            if dims == ("col",):
-                return self.constant(name)[cols]
-            if dims == ("cell",) and cells is not None:
-                return self.constant(name)[cells]
-            return np.full(len(cols), self.constant(name) if dims == () else default)
-
-        return limit("lower", -np.inf), limit("upper", np.inf)
+    def limit(self, side: str) -> xr.Variable:
+        """Return the "lower" or "upper" limit, with no dims if it is the same everywhere."""
+        if side not in self or "censored" not in self.traits:
+            return xr.Variable((), SIDES[side] * np.inf)
+        if side not in self._limits:
+            limit = self._variables[side]
+            is_one = limit.size and limit.values.min() == limit.values.max()
+            self._limits[side] = xr.Variable((), limit.values.min()) if is_one else limit
+        return self._limits[side]
 
     def at(
         self, rows: ArrayLike, cols: ArrayLike, draws: slice = ALL, extra: Extra = None
@@ -125,12 +138,12 @@ class Posterior(Trace):
         """Return the distribution of some training cells as recorded, censoring included."""
         cols = self.observations.cols[cells]
         predictive = self.at(self.observations.rows[cells], cols, draws, extra)
-        return self.censor(predictive, cols, cells)
+        return self.censor(predictive, *self.limits(cells))
 
-    def censor(self, predictive: Predictive, cols: np.ndarray, cells: Any = None) -> Predictive:
-        """Apply the model's censoring `limits`, if it has any, to cells in these columns."""
+    def censor(self, predictive: Predictive, lower: np.ndarray, upper: np.ndarray) -> Predictive:
+        """Apply each cell's limits, if the model has censoring."""
         if "censored" in self.traits and isinstance(predictive, Continuous):
-            return predictive.censor(*self.limits(cols, cells))
+            return predictive.censor(lower, upper)
         return predictive
 
     def chunks(
@@ -154,7 +167,7 @@ class Posterior(Trace):
 
         The function returns an array with one entry, or one row, per cell.
         """
-        out = None
+        out, threads = None, threads or self.cores
         for pieces in self._passes(rows, cols, draws, extra, threads):
             if out is None:
                 cells, build = pieces.pop(0)
@@ -197,7 +210,7 @@ class Posterior(Trace):
             order, piece = np.argsort(i, kind="stable"), max(_PIECE // samples, 1)
 
         def one_pass(cells: np.ndarray) -> list[Piece]:
-            latent = LatentCells(self, i[cells], j[cells], draws, threads)
+            latent = LatentCells(self, i[cells], j[cells], draws, threads or self.cores)
 
             def cut(part: slice) -> Piece:
                 def build() -> Predictive:
@@ -217,8 +230,10 @@ class Posterior(Trace):
         self, extra: Extra, rows: np.ndarray, cols: np.ndarray
     ) -> Callable[[np.ndarray], np.ndarray] | None:
         """Turn `extra` into a function from cell numbers to cells x samples, if there is any."""
+        if extra is None and INTERCEPT in self:
+            extra = self.values(INTERCEPT)[None]
         if extra is None:
-            if "extra_terms" in self.traits:
+            if self.needs_extra:
                 raise ValueError(
                     "This model has hand-written terms that the trace cannot predict. Pass their "
                     "value for these cells as `extra`, or `extra=0` to leave them out."

@@ -21,6 +21,16 @@ def constants(model: pm.Model) -> dict[str, np.ndarray]:
     return {v.name: np.broadcast_to(x, x.shape) for v, x in zip(data, values, strict=True)}
 
 
+def recorded_deterministics(model: pm.Model) -> list[Any]:
+    """List the Deterministics that are smaller than the data and the matrix."""
+
+    def is_large(name: str) -> bool:
+        dims = set(model.named_vars_to_dims.get(name, ()))
+        return "cell" in dims or {"row", "col"} <= dims
+
+    return [variable for variable in model.deterministics if not is_large(variable.name)]
+
+
 class Recorder:
     """Turns a model's points into labelled draws, laid out as `pm.sample` would lay them out.
 
@@ -35,7 +45,7 @@ class Recorder:
             for dim, values in model.coords.items()
             if values is not None
         }
-        kept = model.free_RVs + [v for v in model.deterministics if not self._is_large(v.name)]
+        kept = model.free_RVs + recorded_deterministics(model)
         self._names = [variable.name for variable in kept]
         self._formula = Formula(model.replace_rvs_by_values(kept))
         self.template = self._label(self.draw(start_point(model)))
@@ -46,10 +56,6 @@ class Recorder:
             "observed_data": self._label(find_observations(model)),
             "constant_data": self._label(constants(model)),
         }
-
-    def _is_large(self, name: str) -> bool:
-        dims = set(self._dims.get(name, ()))
-        return "cell" in dims or {"row", "col"} <= dims
 
     def _label(self, values: Mapping[str, Any]) -> xr.Dataset:
         def dims(name: str) -> list[str]:

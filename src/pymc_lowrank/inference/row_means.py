@@ -3,15 +3,16 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
-from scipy.linalg import get_blas_funcs
 
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank._threads import run_spans, single_threaded_blas
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.trace import ALL
 
 # Cells of one draw that stay in the processor's cache between their product and their sum.
 _TILE = 1 << 16
+# Rows in one thread's matrix product, enough to repay packing the other side.
+_PRODUCT_ROWS = 512
 # Abramowitz and Stegun 7.1.28: erfc(x) is this polynomial to the power -16, to within 3e-7.
 _ERFC = (4.30638e-5, 2.765672e-4, 1.520143e-4, 9.2705272e-3, 4.22820123e-2, 7.05230784e-2, 1.0)
 _ZERO, _HALF, _ONE, _FAR = (np.float32(x) for x in (0, 0.5, 1, 5))
@@ -21,7 +22,8 @@ def row_means(posterior: Posterior, rows: Any) -> np.ndarray:
     """Return the expected values of whole rows, in the data's units, averaged over all samples."""
     shape = np.arange(posterior.shape[0])[rows].size, posterior.shape[1]
     is_linear = not (posterior.is_discrete or "link" in posterior)
-    mean = (_linear_sum if is_linear else _stepped_sum)(posterior, rows, shape)
+    with single_threaded_blas():  # the spans of rows have the cores already
+        mean = (_linear_sum if is_linear else _stepped_sum)(posterior, rows, shape)
     mean *= (1 if posterior.is_discrete else posterior.constant("scale")) / posterior.samples
     if not posterior.is_discrete:
         mean += posterior.constant("loc")
@@ -42,14 +44,21 @@ def _by_side(
 
 
 def _linear_sum(posterior: Posterior, rows: Any, shape: tuple[int, int]) -> np.ndarray:
-    gemm = get_blas_funcs("gemm", dtype=posterior.factor_dtype)
     products, offsets = np.zeros(shape, posterior.factor_dtype), [np.zeros(n) for n in shape]
-    for block in posterior.blocks():
+
+    def add(block: slice) -> None:
         # Side by side, the samples' components act as one wide factorisation.
         left, right = (np.concatenate(side, axis=1) for side in posterior.factors(block, rows))
-        products = gemm(1, right.T, left.T, 1, products.T, trans_a=True, overwrite_c=True).T
+
+        def work(start: int, stop: int) -> None:
+            products[start:stop] += left[start:stop] @ right.T
+
+        run_spans(work, shape[0], posterior.cores, _PRODUCT_ROWS)
         for axis, side in enumerate(_by_side(posterior, "offset", 0, block, rows, shape)):
             offsets[axis] += side.sum(axis=0, dtype=np.float64)
+
+    for block in posterior.blocks():
+        add(block)
     total = products + offsets[1]
     total += offsets[0][:, None]
     return total
@@ -91,15 +100,14 @@ def _stepped_sum(posterior: Posterior, rows: Any, shape: tuple[int, int]) -> np.
                 products = left[s, tile] @ right[s]
                 _add_steps(products, sides, steps[s], posterior.is_discrete, total[tile])
 
-        run_spans(work, shape[0], span=max(_TILE // shape[1], 8))
+        run_spans(work, shape[0], posterior.cores, max(_TILE // shape[1], 8))
 
-    with single_threaded_blas():  # the tiles have the cores already
-        for block in posterior.blocks():
-            add(block)
+    for block in posterior.blocks():
+        add(block)
     return total
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@cached_njit(nogil=True, fastmath=True, error_model="numpy")
 def _add_steps(
     products: np.ndarray, sides: tuple, steps: np.ndarray, probit: bool, total: np.ndarray
 ) -> None:
@@ -122,7 +130,7 @@ def _add_steps(
             total[i, j] += line[j]
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@cached_njit(nogil=True, fastmath=True, error_model="numpy")
 def _half_erfc(x: np.float32) -> np.float32:
     """Return erfc(x) / 2 by arithmetic alone, which vectorises where the library's does not."""
     size, power = min(abs(x), _FAR), _ZERO

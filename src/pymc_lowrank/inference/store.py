@@ -15,6 +15,8 @@ type Folder = str | os.PathLike[str] | None
 
 # Smaller variables stay in memory even when the rest go to disk: a file a draw would be slow.
 _SMALL_DRAW_BYTES = 4096
+# By default Zarr omits a chunk of zeros, and so reads a lost chunk as zeros.
+_NO_SILENT_ZEROS: Any = {"write_empty_chunks": True, "read_missing_chunks": False}
 
 
 def fits_in_memory(size: float) -> bool:
@@ -84,6 +86,7 @@ class DrawStore:
             dtype=variable.dtype,
             chunks=(1, 1, *variable.shape),
             compressors=None,
+            config=_NO_SILENT_ZEROS,
             dimension_names=("chain", "draw", *map(str, variable.dims)),
         )
 
@@ -130,6 +133,7 @@ class DrawStore:
         reader = zarr.storage.LocalStore(self._folder.name, read_only=True)
         # The lazy arrays hold the reader, so the folder lasts as long as any of them.
         vars(reader)["folder"] = self._folder
-        return xr.open_dataset(
-            reader, engine="zarr", consolidated=False, cache=False, decode_cf=False
-        ).variables
+        with zarr.config.set({f"array.{key}": value for key, value in _NO_SILENT_ZEROS.items()}):
+            return xr.open_dataset(
+                reader, engine="zarr", consolidated=False, cache=False, decode_cf=False
+            ).variables

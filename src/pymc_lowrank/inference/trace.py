@@ -1,11 +1,13 @@
 """Reading a trace's variables by name, a few draws at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import xarray as xr
+
+from pymc_lowrank import _memory
 
 ALL = slice(None)
 # Arrays come out with their axes in this order, whatever order the model declared.
@@ -15,6 +17,16 @@ _BLOCK_BYTES = 1 << 25
 
 def _ordered(dims: tuple[Any, ...]) -> list[Any]:
     return [dim for dim in _LEADING if dim in dims] + [dim for dim in dims if dim not in _LEADING]
+
+
+def _variables_of(idata: xr.DataTree) -> dict[Any, xr.Variable]:
+    groups = (idata[name] for name in ("constant_data", "posterior") if name in idata.children)
+    return {name: v for group in groups for name, v in group.to_dataset().variables.items()}
+
+
+def _is_lazy(variable: xr.Variable) -> bool:
+    """Tell a variable that may still be on disk. xarray gives those that it opens an encoding."""
+    return bool(variable.encoding) or variable.chunks is not None
 
 
 def _read(variable: xr.Variable, where: dict[Any, Any]) -> np.ndarray:
@@ -40,17 +52,18 @@ class Trace:
     ----------
     idata : xarray.DataTree
         The result of `pm.sample` or `complete`.
+
+    Attributes
+    ----------
+    cores : int or None
+        The most threads that anything computed from the draws may use. None means all.
     """
 
     def __init__(self, idata: xr.DataTree) -> None:
-        self.idata = idata
-        groups = [name for name in ("constant_data", "posterior") if name in idata.children]
-        self._variables: dict[Any, xr.Variable] = {
-            name: variable
-            for group in groups
-            for name, variable in idata[group].to_dataset().variables.items()
-        }
-        lacking = [] if "posterior" in groups else ["posterior group"]
+        self.idata, self._variables = idata, _variables_of(idata)
+        self.cores: int | None = None
+        self._replaced: dict[Any, xr.Variable] = {}
+        lacking = [] if "posterior" in idata.children else ["posterior group"]
         lacking += [name for name in ("U", "V", "sigma", "loc", "scale") if name not in self]
         if lacking:
             raise ValueError(
@@ -58,6 +71,25 @@ class Trace:
             )
         self.chains: int = idata["posterior"].sizes["chain"]
         self.draws: int = idata["posterior"].sizes["draw"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Draws on disk go into the pickle, since their files may not outlast this object.
+        if lazy := sum(v.nbytes for v in _variables_of(self.idata).values() if _is_lazy(v)):
+            _memory.require(2 * lazy, "A pickle of draws that are on disk", "Use `fit.save`.")
+        idata = self.idata.compute().map_over_datasets(xr.Dataset.drop_encoding) if lazy else None
+        return vars(self) | {"idata": self.idata if idata is None else idata, "_variables": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._variables = _variables_of(self.idata) | self._replaced
+
+    def with_variables(self, variables: Mapping[str, xr.Variable]) -> Self:
+        """Return a copy with some variables swapped. It shares the draws."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._replaced = {**self._replaced, **variables}
+        other._variables = self._variables | other._replaced
+        return other
 
     def __contains__(self, name: str) -> bool:
         return name in self._variables
@@ -102,7 +134,7 @@ class Trace:
         rest: Any = () if positions is ALL else (positions,)
         keys: Any = [(chain, part, *rest) for chain, part in self._by_chain(picked)]
         # xarray's indexing is too slow for one row at a time, so it is kept for draws on disk.
-        if not getattr(variable, "_in_memory", False):
+        if _is_lazy(variable):
             dims = _ordered(variable.dims)
             parts = [_read(variable, dict(zip(dims, key, strict=False))) for key in keys]
         elif not isinstance(positions, slice):

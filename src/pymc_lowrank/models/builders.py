@@ -16,11 +16,11 @@ _ARGUMENTS = """
     data : Observations, or anything that `Observations.from_matrix` takes
     max_rank : int
         The number of components. It is capped at the smaller side of the matrix.
-    offsets : bool
-        Give each row and each column an offset.
+    offsets : bool, optional
+        Give each row and each column an offset. They have one unless ``defaults="paper"``.
     **options
-        Passed to `Cells`: standardize, priors, noise, likelihood, lower, upper, row_features,
-        col_features and mask_features. ``offsets=False, standardize=False`` is the paper's model.
+        Passed to `Cells`: defaults, standardize, priors, noise, likelihood, lower, upper,
+        row_features, col_features and mask_features. ``defaults="paper"`` is the paper's model.
 
     Returns
     -------
@@ -33,69 +33,75 @@ def _with_arguments[Builder: Callable[..., pm.Model]](builder: Builder) -> Build
     return builder
 
 
-def _observe(cells: Cells, offsets: bool) -> None:
-    cells.observe(cells.product() + cells.offsets() if offsets else cells.product())
-
-
-def _spectral(
-    data: Any, max_rank: int, spectrum: Callable[..., Any], offsets: bool, options: dict[str, Any]
+def _build(
+    name: str,
+    add_factors: Callable[[Cells], None],
+    data: Any,
+    max_rank: int,
+    offsets: bool | None,
+    options: dict[str, Any],
 ) -> pm.Model:
     with pm.Model(model=None) as model:
         cells = Cells(data, max_rank, **options)
-        cells.prior("d", partial(spectrum, cells), cells.spectrum_scale, ("component",))
-        for axis in AXES:
-            factors.ball(cells, axis)
-        _observe(cells, offsets)
+        cells.choices.given["model"] = name
+        add_factors(cells)
+        has_offsets = cells.choices.defaults.offsets if offsets is None else offsets
+        cells.observe(cells.product() + cells.offsets() if has_offsets else cells.product())
     return model
+
+
+def _add_spectral(spectrum: Callable[..., Any], cells: Cells) -> None:
+    cells.prior("d", partial(spectrum, cells), cells.spectrum_scale, ("component",))
+    for axis in AXES:
+        factors.ball(cells, axis)
 
 
 @_with_arguments
 def adaptive_spectral(
-    data: Any, max_rank: int = 32, *, offsets: bool = True, **options: Any
+    data: Any, max_rank: int = 32, *, offsets: bool | None = None, **options: Any
 ) -> pm.Model:
     """Build adaptive spectral regularization (GASR): each component has its own shrinkage."""
 
     def spectrum(cells: Cells, name: str, dims: priors.Dims, scale: float) -> Any:
-        a = cells.prior("a", priors.log_normal)
-        b = cells.prior("b", priors.log_normal, scale / 10)
+        a, b = cells.hyperprior("a"), cells.hyperprior("b", scale / 10)
         return pm.Exponential(name, pm.Gamma("gamma", a, b, dims=dims), dims=dims)
 
-    return _spectral(data, max_rank, spectrum, offsets, options)
+    return _build("adaptive", partial(_add_spectral, spectrum), data, max_rank, offsets, options)
 
 
 @_with_arguments
 def relaxed_spectral(
-    data: Any, max_rank: int = 32, *, offsets: bool = True, **options: Any
+    data: Any, max_rank: int = 32, *, offsets: bool | None = None, **options: Any
 ) -> pm.Model:
     """Build relaxed spectral regularization: one shrinkage for all, as in the nuclear norm."""
 
     def spectrum(cells: Cells, name: str, dims: priors.Dims, scale: float) -> Any:
-        return pm.Exponential(name, cells.prior("rate", priors.log_normal, 1 / scale), dims=dims)
+        return pm.Exponential(name, cells.hyperprior("rate", 1 / scale), dims=dims)
 
-    return _spectral(data, max_rank, spectrum, offsets, options)
+    return _build("relaxed", partial(_add_spectral, spectrum), data, max_rank, offsets, options)
 
 
 @_with_arguments
-def bpmf(data: Any, max_rank: int = 32, *, offsets: bool = True, **options: Any) -> pm.Model:
+def bpmf(data: Any, max_rank: int = 32, *, offsets: bool | None = None, **options: Any) -> pm.Model:
     """Build Bayesian probabilistic matrix factorization, with Normal-Wishart priors."""
-    with pm.Model(model=None) as model:
-        cells = Cells(data, max_rank, **options)
+
+    def add_factors(cells: Cells) -> None:
         for axis in AXES:
             factors.normal_wishart(cells, axis)
-        _observe(cells, offsets)
-    return model
+
+    return _build("bpmf", add_factors, data, max_rank, offsets, options)
 
 
 @_with_arguments
-def pmf(data: Any, max_rank: int = 32, *, offsets: bool = True, **options: Any) -> pm.Model:
+def pmf(data: Any, max_rank: int = 32, *, offsets: bool | None = None, **options: Any) -> pm.Model:
     """Build probabilistic matrix factorization: independent normal factors with one scale."""
-    with pm.Model(model=None) as model:
-        cells = Cells(data, max_rank, **options)
-        sd = cells.prior("factor_sd", priors.half_normal, cells.factor_scale)
+
+    def add_factors(cells: Cells) -> None:
+        sd = cells.hyperprior("factor_sd", cells.factor_scale)
         for axis in AXES:
             factors.independent(cells, axis, sd)
-        _observe(cells, offsets)
-    return model
+
+    return _build("pmf", add_factors, data, max_rank, offsets, options)
 
 
 BUILDERS: dict[str, Callable[..., pm.Model]] = {

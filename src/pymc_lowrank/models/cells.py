@@ -10,8 +10,10 @@ from pytensor.tensor import TensorVariable
 
 from pymc_lowrank._checks import check_count
 from pymc_lowrank.models import factors, features, formulas, likelihoods, structure
+from pymc_lowrank.models.defaults import Choices, choose, recorded_constants
 from pymc_lowrank.models.formulas import AXES
 from pymc_lowrank.models.parts import Parts
+from pymc_lowrank.models.precision import require_double_precision
 from pymc_lowrank.models.priors import Prior
 from pymc_lowrank.observations import Observations
 from pymc_lowrank.scaling import Standardize, column_scaling
@@ -28,12 +30,15 @@ class Cells(Parts):
     data : Observations, or anything that `Observations.from_matrix` takes
     max_rank : int
         The number of components. It is capped at the smaller side of the matrix.
-    standardize : bool, "global" or "column"
+    defaults : "auto" or "paper"
+        How to choose what is left out: from the data, as `complete` does, or as in the papers,
+        with no scaling, no offsets and one noise level.
+    standardize : bool, "global" or "column", optional
         How to put the data on a working scale. True tells from the data.
     priors : dict, optional
         Replacements for default priors, by variable name. See `pymc_lowrank.models.priors`.
-    noise : {"shared", "row", "col", "both"}
-        Who has a noise level of their own.
+    noise : {"shared", "row", "col", "both"}, optional
+        Heteroscedastic noise: whether each row, each column or both have their own noise level.
     likelihood : {"normal", "student_t", "binary", "ordinal", "monotone"}
     lower, upper : number, or one per column or per cell, optional
         Censoring limits: a value at its limit means "this or beyond". NaN means no limit.
@@ -65,9 +70,10 @@ class Cells(Parts):
         data: Any,
         max_rank: int = 32,
         *,
-        standardize: Standardize = True,
+        defaults: str = "auto",
+        standardize: Standardize | None = None,
         priors: Mapping[str, Prior] | None = None,
-        noise: str = "shared",
+        noise: str | None = None,
         likelihood: str = "normal",
         lower: Any = None,
         upper: Any = None,
@@ -76,25 +82,39 @@ class Cells(Parts):
         mask_features: bool = False,
     ) -> None:
         max_rank = check_count("max_rank", max_rank)
+        require_double_precision()
         self.observations = obs = Observations.coerce(data)
+        obs.warn_if_constant()
+        chosen = choose(obs, defaults)
+        noise = chosen.noise if noise is None else noise
+        standardize = chosen.standardize if standardize is None else standardize
+        options = {"likelihood": likelihood, "noise": noise, "standardize": standardize}
+        arrays = {"lower": lower, "upper": upper}
+        arrays |= {"row_features": row_features, "col_features": col_features}
+        given = {name: _describe(value) for name, value in arrays.items() if value is not None}
+        choices = Choices(chosen, options | {"mask_features": mask_features}, given)
         self.likelihood = likelihoods.Likelihood(obs, likelihood, noise, lower, upper)
         unit = 1.0
         if not (standardize or self.likelihood.is_discrete):
             unit = float(np.linalg.norm(obs.values) / np.sqrt(len(obs))) or 1.0
-        super().__init__(min(max_rank, *obs.shape), unit, priors or {})
+        super().__init__(min(max_rank, *obs.shape), unit, priors or {}, choices)
 
         labels = {"row": _coordinate(obs.row_labels), "col": _coordinate(obs.col_labels)}
         self.model.add_coords(labels | {"component": range(self.rank)})
         self.model.add_coord("cell", length=len(obs))
         pm.Data("row_index", obs.rows, dims="cell")
         pm.Data("col_index", obs.cols, dims="cell")
-        loc, scale = column_scaling(obs, False if self.likelihood.is_discrete else standardize)
+        if (recorded := recorded_constants()) is None:
+            loc, scale = column_scaling(obs, False if self.likelihood.is_discrete else standardize)
+            features.add(obs, "row", row_features, mask_features)
+            features.add(obs.transpose(), "col", col_features, mask_features)
+        else:
+            loc, scale = recorded["loc"].to_numpy(), recorded["scale"].to_numpy()
+            features.restore(recorded)
         pm.Data("loc", loc, dims="col")
         pm.Data("scale", scale, dims="col")
         self.spectrum_scale = self.unit * float(np.prod(obs.shape, dtype=float) / self.rank) ** 0.5
         self.factor_scale = (self.unit**2 / self.rank) ** 0.25
-        features.add(obs, "row", row_features, mask_features)
-        features.add(obs.transpose(), "col", col_features, mask_features)
 
     def product(self) -> TensorVariable:
         """Sum U·d·V at the observed cells, from the model's variables with those names."""
@@ -125,7 +145,14 @@ class Cells(Parts):
         extra = structure.extra_terms(self.model, z)
         if extra is None:
             raise ValueError("z must be a sum in which cells.product() is one term.")
+        if extra and all(term.ndim == 0 for term in extra):
+            # The same in every cell, so the trace can hold it and predictions can add it.
+            pm.Deterministic(formulas.INTERCEPT, sum(extra[1:], extra[0]).astype("float64"))
         x = self.likelihood.observe(self, z)
+        self.choices.options["offsets"] = any(
+            f"{d}_offset" in self.model.named_vars for d, _ in AXES
+        )
+        x.tag.choices = self.choices
         self._refuse_unused_priors()
         traits = self.likelihood.traits + ["extra_terms"] * bool(extra)
         traits += ["fixed_rank"] * structure.has_fixed_rank(self.model)
@@ -133,6 +160,13 @@ class Cells(Parts):
         pm.Data("traits", np.ones(len(traits)), dims="trait")
         structure.tag(self.model)
         return x
+
+
+def _describe(given: Any) -> str:
+    shape = getattr(given, "shape", None)
+    if shape == () or not hasattr(given, "__len__"):
+        return str(given)
+    return " x ".join(map(str, shape or [len(given)])) + " values"
 
 
 def _coordinate(labels: pd.Index) -> pd.Index:

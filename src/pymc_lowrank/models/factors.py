@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
-from pymc_lowrank.models import formulas, priors
+from pymc_lowrank.models import formulas
 from pymc_lowrank.models.formulas import Axis
 from pymc_lowrank.models.parts import Parts
 from pymc_lowrank.models.unit_ball import UnitBall
@@ -24,7 +24,7 @@ def ball(parts: Parts, axis: Axis) -> TensorVariable:
         return UnitBall(name, dims=("component", dim))
     parts.model.add_coord(f"{dim}_and_feature", length=sum(features.get_value(borrow=True).shape))
     UnitBall(f"{name}_ball", dims=("component", f"{dim}_and_feature"))
-    parts.prior(f"{name}_coef_sd", priors.log_normal)
+    parts.hyperprior(f"{name}_coef_sd", entry="coef_sd")
     factors, coefficients = formulas.ball_with_features(parts.model, axis)
     pm.Deterministic(f"{name}_coef", coefficients, dims=(f"{dim}_feature", "component"))
     return pm.Deterministic(name, factors, dims=("component", dim))
@@ -35,7 +35,7 @@ def independent(parts: Parts, axis: Axis, sd: TensorVariable) -> TensorVariable:
     dim, name = axis
     mean = 0.0
     if (features := _features(parts, dim)) is not None:
-        coef_sd = sd * parts.prior(f"{name}_coef_sd", priors.log_normal)
+        coef_sd = sd * parts.hyperprior(f"{name}_coef_sd", entry="coef_sd")
         mean = features @ pm.Normal(
             f"{name}_coef", 0, coef_sd, dims=(f"{dim}_feature", "component")
         )
@@ -52,7 +52,7 @@ def normal_wishart(parts: Parts, axis: Axis) -> TensorVariable:
     )
     mean = pm.MvNormal(f"{name}_mean", zero, tau=_MEAN_WEIGHT * precision, dims="component")
     if (features := _features(parts, dim)) is not None:
-        tau = parts.prior(f"{name}_coef_sd", priors.log_normal) ** -2 * precision
+        tau = parts.hyperprior(f"{name}_coef_sd", entry="coef_sd") ** -2 * precision
         dims = f"{dim}_feature", "component"
         mean = mean + features @ pm.MvNormal(f"{name}_coef", zero, tau=tau, dims=dims)
     return pm.MvNormal(name, mean, tau=precision, dims=(dim, "component"))
@@ -63,9 +63,9 @@ def offset(parts: Parts, dim: str, has_mean: bool) -> TensorVariable:
     name = f"{dim}_offset"
     if name in parts.model.named_vars:
         return parts.model[name]
-    mean = parts.prior(f"{name}_mean", priors.normal, parts.unit) if has_mean else 0.0
+    mean = parts.hyperprior(f"{name}_mean", parts.unit, "offset_mean") if has_mean else 0.0
     if (features := _features(parts, dim)) is not None:
-        coef_sd = parts.prior(f"{name}_coef_sd", priors.half_normal, parts.unit)
+        coef_sd = parts.hyperprior(f"{name}_coef_sd", parts.unit, "offset_coef_sd")
         mean = mean + features @ pm.Normal(f"{name}_coef", 0, coef_sd, dims=f"{dim}_feature")
-    sd = parts.prior(f"{name}_sd", priors.half_normal, parts.unit)
+    sd = parts.hyperprior(f"{name}_sd", parts.unit, "offset_sd")
     return pm.Normal(name, mean, sd, dims=dim)

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 from scipy import sparse
 
-from pymc_lowrank import _labels, _memory, _tables
+from pymc_lowrank import _labels, _memory
+from pymc_lowrank._numbers import to_numbers
+from pymc_lowrank.models import joins
 from pymc_lowrank.observations import Observations
 
 MASK_RANK = 64
@@ -22,7 +25,7 @@ _OTHER = {"row": "col", "col": "row"}
 def add(obs: Observations, dim: str, given: Any, from_mask: bool) -> None:
     """Add the features of the rows of `obs`, if there are any, as the model's `dim` features."""
     model = pm.modelcontext(None)
-    groups = [] if given is None else [_encode(_align(given, obs.row_labels, dim), dim)]
+    groups = [] if given is None else [_encode(joins.align(given, obs.row_labels, dim), dim)]
     if from_mask:
         mask = sparse.csr_array((np.ones(len(obs), np.float32), (obs.rows, obs.cols)), obs.shape)
         basis = _leading_directions(_balanced(mask))
@@ -45,7 +48,19 @@ def add(obs: Observations, dim: str, given: Any, from_mask: bool) -> None:
     model.add_coord(f"{dim}_feature", raw.columns)
     pm.Data(f"{dim}_feature_centre", centre, dims=f"{dim}_feature")
     pm.Data(f"{dim}_feature_scale", scale, dims=f"{dim}_feature")
-    pm.Data(f"{dim}_features", _standardise(raw, centre, scale), dims=(dim, f"{dim}_feature"))
+    # In the memory order that a file gives back, so that sums over them round alike.
+    values = np.ascontiguousarray(_standardise(raw, centre, scale))
+    pm.Data(f"{dim}_features", values, dims=(dim, f"{dim}_feature"))
+
+
+def restore(constant_data: xr.Dataset) -> None:
+    """Add the features that an earlier model of the same data had, as that one encoded them."""
+    model = pm.modelcontext(None)
+    for dim in _OTHER:
+        for part in ("mask_basis", "feature_centre", "feature_scale", "features"):
+            if (array := constant_data.get(f"{dim}_{part}")) is not None:
+                model.add_coord(array.dims[-1], array.get_index(array.dims[-1]))
+                pm.Data(array.name, array.to_numpy(), dims=array.dims)
 
 
 def new_features(
@@ -94,22 +109,6 @@ def _scales(group: pd.DataFrame) -> np.ndarray:
     return np.where(by_variable > 1e-60, np.sqrt(by_variable * max(count, 1)), np.inf)
 
 
-def _align(given: Any, labels: pd.Index, dim: str) -> pd.DataFrame:
-    """Put side information in the order of the labels, with gaps for those that it lacks."""
-    if hasattr(given, "to_pandas"):
-        given = given.to_pandas()
-    if not isinstance(given, pd.DataFrame | pd.Series):
-        if len(given) != len(labels):
-            raise ValueError(
-                f"{dim}_features has {len(given):,} unlabelled lines for {len(labels):,} {dim}s."
-            )
-        return pd.DataFrame(given, index=labels)
-    index = _labels.check_labels(given.index, f"{dim}_features")
-    if not labels.isin(index).any():
-        _labels.find(index, labels, f"{dim}_features")
-    return pd.DataFrame(given).reindex(labels)
-
-
 def _encode(table: pd.DataFrame, dim: str, known: pd.Index | None = None) -> pd.DataFrame:
     """Turn side information into numbers: categories become indicators, named column=value."""
     parts: dict[str, Any] = {}
@@ -125,10 +124,8 @@ def _encode(table: pd.DataFrame, dim: str, known: pd.Index | None = None) -> pd.
                 levels = list(known[known.str.startswith(prefix)])
             _check_width(len(table), len(parts) + len(levels), dim, name)
             new = {level: (prefix + text == level).where(text.notna()) for level in levels}
-        elif kind.startswith("datetime"):
-            new = {
-                str(name): (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.days
-            }
+        elif kind.startswith(("date", "timedelta", "period")):
+            new = {str(name): _days(column, kind)}
         else:
             new = {str(name): _numbers(column, f"{dim} feature {_labels.show(name)}")}
         if known is not None and not (new and known.isin(new).any()):
@@ -145,11 +142,20 @@ def _encode(table: pd.DataFrame, dim: str, known: pd.Index | None = None) -> pd.
     return encoded
 
 
+def _days(column: pd.Series, kind: str) -> pd.Series:
+    """Measure moments or durations in days, fractions included."""
+    if kind == "period":
+        column = pd.Series(pd.PeriodIndex(column).to_timestamp(), column.index)
+    if not kind.startswith("timedelta"):
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+    return pd.to_timedelta(column) / pd.Timedelta(1, "D")
+
+
 def _numbers(column: pd.Series, what: str) -> np.ndarray:
     def name_entry(position: int) -> str:
         return f"{what} at {_labels.show(column.index[position])}"
 
-    numbers = _tables.to_numbers(column, name_entry)
+    numbers = to_numbers(column, name_entry)
     if np.isinf(numbers).any():
         raise ValueError(f"The {name_entry(int(np.isinf(numbers).argmax()))} is infinite.")
     return numbers

@@ -19,6 +19,8 @@ class Axis(NamedTuple):
 
 
 ROW, COL = AXES = Axis("row", "U"), Axis("col", "V")
+# The sum of the hand-written terms of z, if they are all scalars.
+INTERCEPT = "z_intercept"
 
 
 def is_component_first(model: pm.Model, name: str) -> bool:

@@ -9,7 +9,9 @@ from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.basic import get_underlying_scalar_constant_value
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.exceptions import NotScalarConstantError
 
 
 def op_of(variable: TensorVariable) -> Any:
@@ -44,6 +46,14 @@ def summands(variable: TensorVariable) -> list[TensorVariable]:
         kept, taken = variable.owner.inputs
         return [*summands(kept), -taken]
     return [variable]
+
+
+def is_zero(term: TensorVariable) -> bool:
+    """Tell a constant that is zero throughout, such as the start of Python's `sum`."""
+    try:
+        return get_underlying_scalar_constant_value(term) == 0
+    except NotScalarConstantError:
+        return isinstance(op_of(term), scalar.Neg) and is_zero(term.owner.inputs[0])
 
 
 def same(first: TensorVariable, second: TensorVariable) -> bool:

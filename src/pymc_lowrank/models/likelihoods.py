@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from pymc_lowrank._checks import check_choice
 from pymc_lowrank.models import formulas, priors
-from pymc_lowrank.models.limits import read_limit
+from pymc_lowrank.models.limits import check_within, read_limit
 from pymc_lowrank.models.parts import Parts
 from pymc_lowrank.observations import Observations
 
@@ -30,6 +30,8 @@ class Likelihood:
         self.is_discrete = name in ("binary", "ordinal")
         given = {"lower": lower, "upper": upper}
         self.limits = {side: read_limit(obs, side, v) for side, v in given.items() if v is not None}
+        for side, limit in self.limits.items():
+            check_within(obs, side, limit)
         if self.limits and name not in ("normal", "student_t"):
             raise ValueError(
                 f'Censoring goes with the "normal" and "student_t" likelihoods, not with {name!r}, '
@@ -52,18 +54,17 @@ class Likelihood:
         if self.is_discrete:
             self._classes(parts)
         else:
-            parts.prior("sigma", priors.half_normal, parts.unit)
+            parts.hyperprior("sigma", parts.unit)
         for dim in self.noisy_dims:
             if f"{dim}_noise" not in model.named_vars:
-                shape = parts.prior(f"{dim}_noise_shape", _noise_shape)
+                shape = parts.hyperprior(f"{dim}_noise_shape", entry="noise_shape")
                 pm.Gamma(f"{dim}_noise", shape, shape, dims=dim)
         if self.name == "student_t":
-            # Below 3, spare components end up supplying the Gaussian core that real noise has.
-            parts.prior("nu", lambda name: 3 + pm.Gamma("nu_excess", 2, 0.1))
+            parts.hyperprior("nu")
         if self.name == "monotone":
             _link(parts)
-        for side, (limit, dims) in self.limits.items():
-            pm.Data(side, limit, dims=dims)
+        for side, limit in self.limits.items():
+            pm.Data(side, limit.values, dims=limit.dims)
         x = formulas.observation(model, z)
         return model.register_rv(x, "x", observed=self.values, dims=("cell",))
 
@@ -87,11 +88,6 @@ class Likelihood:
             return formulas.ascending(first, gaps)
 
         parts.prior("cutpoints", cutpoints, dims=("cut",))
-
-
-def _noise_shape(name: str) -> TensorVariable:
-    # Without a lower bound, one nearly constant column would undo the pooling of all the others.
-    return 4 + priors.log_normal(f"{name}_excess", (), 6.0)
 
 
 def _levels(values: np.ndarray, name: str) -> np.ndarray:

@@ -6,15 +6,18 @@ from typing import Any
 
 import pymc as pm
 
-from pymc_lowrank.models.priors import Dims, Prior, create
+from pymc_lowrank.models.defaults import Choices
+from pymc_lowrank.models.priors import Dims, Prior, create, describe, from_table
 
 
 class Parts:
     """The current model, while it is built. `Cells` adds the data."""
 
-    def __init__(self, rank: int, unit: float, priors: Mapping[str, Prior]) -> None:
+    def __init__(
+        self, rank: int, unit: float, priors: Mapping[str, Prior], choices: Choices
+    ) -> None:
         self.model, self.rank, self.unit = pm.modelcontext(None), rank, unit
-        self._priors = dict(priors)
+        self.choices, self._priors = choices, dict(priors)
         self._replaceable: list[str] = []
 
     def prior(self, name: str, default: Prior, scale: Any = 1.0, dims: Dims = ()) -> Any:
@@ -25,7 +28,20 @@ class Parts:
         if name in self.model.named_vars:
             return self.model[name]
         self._replaceable.append(name)
-        return create(self._priors.get(name, default), name, dims, scale)
+        variable = create(self._priors.get(name, default), name, dims, scale)
+        if name in self._priors:
+            self.choices.given[f"prior on {name}"] = describe(self._priors[name], variable)
+        return variable
+
+    def hyperprior(self, name: str, scale: float = 1.0, entry: str | None = None) -> Any:
+        """Make a `prior` whose default is an `entry` of the table of hyperpriors."""
+        entry = entry or name
+
+        def default(name: str) -> Any:
+            self.choices.hyperpriors.add(entry)
+            return from_table(self.choices.defaults.hyperpriors[entry], name, scale)
+
+        return self.prior(name, default, scale)
 
     def _refuse_unused_priors(self) -> None:
         for name in self._priors.keys() - self._replaceable:

@@ -57,6 +57,31 @@ def ard(name: str, scale: float) -> TensorVariable:
     return pm.LogNormal(name, np.log(scale / 3), 1.5, dims="component")
 
 
+def from_table(entry: list[Any], name: str, scale: float) -> TensorVariable:
+    """Make a variable from an entry of `defaults.HYPERPRIORS`, in units of `scale`."""
+    match entry:
+        case ["Shifted", least, *excess]:
+            return least + from_table(excess, f"{name}_excess", scale)
+        case ["LogNormal", median, log_sd]:
+            return pm.LogNormal(name, np.log(median * scale), log_sd)
+        case ["Gamma", shape, rate]:
+            return pm.Gamma(name, shape, rate / scale)
+        case ["HalfNormal", sd]:
+            return pm.HalfNormal(name, sd * scale)
+        case ["Normal", sd]:
+            return pm.Normal(name, 0, sd * scale)
+    raise ValueError(f"The hyperprior {entry!r} of {name!r} is not one that this version knows.")
+
+
+def describe(prior: Prior, variable: TensorVariable) -> str:
+    """Name a user's prior: by its function if that has a name, or else by what it made."""
+    if isinstance(prior, Real | np.ndarray | list):
+        return np.array2string(np.asarray(prior), threshold=4)
+    if (name := getattr(prior, "__name__", "<lambda>")) != "<lambda>":
+        return name
+    return variable.str_repr().partition(" ")[2].lstrip("~= ")
+
+
 def create(prior: Prior, name: str, dims: Dims, scale: float) -> TensorVariable:
     """Turn a function, an object with `create_variable` or a fixed number into a variable."""
     if isinstance(prior, Real | np.ndarray | list):

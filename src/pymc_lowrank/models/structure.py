@@ -13,7 +13,15 @@ from pytensor.tensor.math import Sum
 from pymc_lowrank.models import conjugacy, formulas
 from pymc_lowrank.models.conjugacy import GaussianRows
 from pymc_lowrank.models.formulas import AXES, Axis
-from pymc_lowrank.models.graphs import Dependencies, bare, op_of, parameters, same, summands
+from pymc_lowrank.models.graphs import (
+    Dependencies,
+    bare,
+    is_zero,
+    op_of,
+    parameters,
+    same,
+    summands,
+)
 from pymc_lowrank.models.unit_ball import UnitBall
 
 _REQUIRED = ("x", "U", "V", "sigma", "loc", "scale", "row_index", "col_index")
@@ -28,9 +36,10 @@ class UnsupportedModelError(ValueError):
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
+        self.reason = reason
 
     def __str__(self) -> str:
-        return f"LowRankGibbs cannot sample this model: {self.args[0]}. pm.NUTS() can."
+        return f"LowRankGibbs cannot sample this model: {self.reason}. pm.NUTS() can."
 
 
 @dataclass
@@ -230,7 +239,7 @@ def _is_offset(model: pm.Model, term: TensorVariable, axis: Axis) -> bool:
 
 def _other_terms(model: pm.Model, z: TensorVariable) -> list[TensorVariable] | None:
     """List the terms of z beside the product, or return None if that is not one of them."""
-    terms, product = summands(z), formulas.product(model)
+    terms, product = [term for term in summands(z) if not is_zero(term)], formulas.product(model)
     position = next((i for i, term in enumerate(terms) if same(term, product)), None)
     return None if position is None else terms[:position] + terms[position + 1 :]
 
@@ -272,3 +281,8 @@ def tag(model: pm.Model) -> None:
     with suppress(UnsupportedModelError):
         for variable in Structure(model).variables:
             variable.tag.low_rank = True
+
+
+def is_marked(variable: TensorVariable) -> bool:
+    """Tell a variable that `tag` marked."""
+    return getattr(variable.tag, "low_rank", False)

@@ -5,22 +5,29 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import sparse
 
 from pymc_lowrank import _labels, _tables
+from pymc_lowrank._frames import as_pandas
 from pymc_lowrank.inference.fold_in import RowPrior
 from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.models import joins
 from pymc_lowrank.models.features import new_features
 from pymc_lowrank.models.formulas import ROW, Axis
+from pymc_lowrank.models.limits import by_observation, read_limit
 from pymc_lowrank.observations import Observations
 
 
 def read(
-    posterior: Posterior, axis: Axis, data: Any, features: pd.DataFrame | None
-) -> Observations:
-    """Read new data, giving its other side the model's own labels."""
+    posterior: Posterior, axis: Axis, data: Any, features: Any
+) -> tuple[Observations, pd.DataFrame | None]:
+    """Read new data, giving its other side the model's own labels, and label its features."""
     old, is_row = posterior.observations, axis == ROW
     known, name = (old.col_labels, "column") if is_row else (old.row_labels, "row")
+    own = old.row_labels if is_row else old.col_labels
+    if features is not None:
+        features = joins.index_by_name(pd.DataFrame(as_pandas(features)), own.name)
     if data is None:
         if features is None:
             raise ValueError("Give the new data, or its features, or both.")
@@ -50,7 +57,9 @@ def read(
     new = Observations(rows, cols, cells.values, *labels, layout, allow_empty=True)
     if posterior.is_discrete:
         _check_levels(new, posterior.constant("levels"))
-    return new
+    if features is not None:
+        features = joins.index_by_ids(features, cells.row_labels, "features")
+    return new, features
 
 
 def _check_levels(new: Observations, levels: np.ndarray) -> None:
@@ -61,27 +70,24 @@ def _check_levels(new: Observations, levels: np.ndarray) -> None:
 
 def limits(
     posterior: Posterior, axis: Axis, new: Observations, lower: Any, upper: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each new observation's censoring limits: those given, or else the model's."""
+) -> dict[str, xr.Variable]:
+    """Return the censoring limits of the new rows or columns: those given, or else the model's."""
     if "censored" not in posterior.traits and not (lower is None and upper is None):
         raise ValueError("`lower` and `upper` are for a model that was fitted with censoring.")
 
-    def limit(name: str, given: Any, none: float) -> np.ndarray:
+    def limit(side: str, given: Any) -> xr.Variable:
         if given is not None:
             if np.shape(given) not in ((), (len(new),)):
-                raise ValueError(f"`{name}` must be a number, or one for each new observation.")
-            return np.full(len(new), given, np.float64)
-        fitted = posterior.get(name) if "censored" in posterior.traits else None
-        if fitted is None or not len(new):
-            return np.full(len(new), none)
-        values = fitted.to_numpy()
-        if fitted.dims == ("col",) and axis == ROW:
-            return values[new.cols]
-        if values.min() != values.max():
-            raise ValueError(f"The model's `{name}` limits vary, so give those of the new data.")
-        return np.full(len(new), values.min())
+                raise ValueError(f"`{side}` must be a number, or one for each new observation.")
+            return read_limit(new, side, by_observation(given) if np.ndim(given) else given)
+        fitted = posterior.limit(side)
+        if not fitted.dims or (fitted.dims == ("col",) and axis == ROW):
+            return fitted
+        if len(new):
+            raise ValueError(f"The model's `{side}` limits vary, so give those of the new data.")
+        return xr.Variable("cell", np.empty(0))
 
-    return limit("lower", lower, -np.inf), limit("upper", upper, np.inf)
+    return {"lower": limit("lower", lower), "upper": limit("upper", upper)}
 
 
 def features(

@@ -45,6 +45,9 @@ class Predictor:
         """The data that the predictions are conditioned on."""
         return self.posterior.observations
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_priors"}
+
     def __repr__(self) -> str:
         return f"<Predictor: {self.posterior.samples:,} draws given {self.observations!r}>"
 

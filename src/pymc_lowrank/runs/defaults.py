@@ -36,7 +36,7 @@ FORK_COST_SECONDS = 0.7
 
 def truncations(observations: Observations, model: str | None, max_rank: int | None) -> list[int]:
     """List the numbers of components to try in turn."""
-    if max_rank or model in (None, "pmf"):
+    if max_rank or model in (None, "pmf") or observations.is_constant:
         wanted = [max_rank or TRUNCATIONS[0]]
     else:
         small = SMALL_TRUNCATIONS if len(observations) < SMALL_CELLS else ()

@@ -45,12 +45,9 @@ def extend(
     state, have = saved_state(idata), idata["posterior"].sizes["draw"]
     options = _restore_options(options, unsaved, model is not None)
     more = draws or state["plan"]["draws"] or have
-    with Console(progressbar) as console:
-        built = (
-            model_choice.build(observations, options, state["truncation"])
-            if model is None
-            else model_choice.own(model, observations)
-        )
+    with Console(progressbar, resources.cores) as console:
+        recorded = state["defaults"], idata["constant_data"].to_dataset()
+        built = model_choice.rebuild(model, observations, options, state["truncation"], *recorded)
         run = Run(observations, built, options, resources, console)
         run.resume(idata, defaults.Plan(0, more, state["plan"]["sweeps"], have + more))
         run.draw()

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 from pymc.backends.arviz import find_observations
 
 from pymc_lowrank import _memory, models
 from pymc_lowrank.inference.recorder import constants
+from pymc_lowrank.models.defaults import Defaults, as_recorded, choices_of
 from pymc_lowrank.observations import Observations
 
 type ModelChoice = str | pm.Model | Callable[[Observations], pm.Model]
@@ -43,6 +45,32 @@ def build(observations: Observations, options: dict[str, Any], truncation: int) 
     )
     chosen = {name: value for name, value in options.items() if name not in RUN_OPTIONS}
     return models.BUILDERS[options["model"]](observations, truncation, **chosen)
+
+
+def rebuild(
+    model: ModelChoice | None,
+    observations: Observations,
+    options: dict[str, Any],
+    truncation: int,
+    defaults: dict[str, Any] | None,
+    constants: xr.Dataset | None,
+) -> pm.Model:
+    """Build the named model or, if given, the user's, under any recorded `defaults`.
+
+    A named model also takes the recorded `constants`. The user's code may have changed, so its own
+    are computed again, for the fingerprint to check.
+    """
+    recorded = Defaults(**defaults) if defaults else None
+    with as_recorded(recorded, constants if model is None else None):
+        return (
+            build(observations, options, truncation) if model is None else own(model, observations)
+        )
+
+
+def resolved(options: dict[str, Any], model: pm.Model) -> dict[str, Any]:
+    """Add to a call's options those that it left for the model to choose."""
+    chosen = choices.options if (choices := choices_of(model)) else {}
+    return options | {name: value for name, value in chosen.items() if options.get(name) is None}
 
 
 def own(model: ModelChoice, observations: Observations) -> pm.Model:

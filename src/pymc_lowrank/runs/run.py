@@ -1,9 +1,8 @@
 """One run of the sampler: tuning, drawing, checkpoints, and going on from where it stopped."""
 
 import dataclasses
-import os
+import math
 import time
-import warnings
 from contextlib import closing
 from typing import Any
 
@@ -13,20 +12,21 @@ import xarray as xr
 from pymc_lowrank import _plain_data, diagnostics, storage
 from pymc_lowrank._checks import check_counts
 from pymc_lowrank._threads import available_cores
-from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning
-from pymc_lowrank.inference.chains import Chain, Chains, Sharing
+from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning, warn
+from pymc_lowrank.inference.chains import Chain, Chains, Sharing, other_model
 from pymc_lowrank.inference.forks import can_fork
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.recorder import Recorder
 from pymc_lowrank.inference.store import DrawStore, Folder
+from pymc_lowrank.models.defaults import choices_of
 from pymc_lowrank.observations import Observations
-from pymc_lowrank.runs import defaults
+from pymc_lowrank.runs import defaults, fingerprint, model_choice
 from pymc_lowrank.runs.console import Console, log
 
 STATE_GROUP = "sampler_state"
+# In a checkpoint of a finished run, the run with more components that has yet to replace it.
+LARGER_GROUP = "larger_run"
 _DRAWN = "posterior", "sample_stats"
-# Warnings point at the first caller outside the package.
-_PACKAGE = (os.path.dirname(os.path.dirname(__file__)) + os.sep,)
 # A step of PyMC's, such as NUTS, evaluates the likelihood many times over.
 _COST_WITH_OTHER_STEPS = 10
 
@@ -55,10 +55,19 @@ def saved_state(idata: xr.DataTree) -> dict[str, Any]:
     return _plain_data.unpack(idata[STATE_GROUP].to_dataset())
 
 
+def _tree(groups: dict[str, xr.Dataset]) -> xr.DataTree:
+    return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
+
+
 class Run:
     """The chains of one model, their draws so far, and the work that is left.
 
     Call `start` or `resume`, then `tune` and `draw`.
+
+    Attributes
+    ----------
+    smaller : xarray.DataTree or None
+        A finished run with fewer components, which checkpoints keep until this one has made a pass.
     """
 
     def __init__(
@@ -69,7 +78,8 @@ class Run:
         resources: Resources,
         console: Console,
     ) -> None:
-        self.observations, self.model, self.options = observations, model, options
+        self.observations, self.model = observations, model
+        self.options = options = model_choice.resolved(options, model)
         self._resources, self._console = resources, console
         self._recorder = Recorder(model)
         self.truncation = self._recorder.template.sizes["component"]
@@ -77,20 +87,21 @@ class Run:
         cores = resources.cores or available_cores()
         if self._sweep_seconds < defaults.SMALL_SWEEP_SECONDS:
             cores = min(cores, options["chains"])
-        self._chains = Chains(
-            model,
-            options["chains"],
-            cores,
-            scheme=options["scheme"],
-            hyperparameters=options["hyperparameters"],
-        )
+        usual = {"scheme": "blocked", "hyperparameters": "sample"}
+        unusual = {name: options[name] for name in usual if options[name] != usual[name]}
+        self._chains = Chains(model, options["chains"], cores, **unusual)
+        if self._chains.refusal:
+            log.info("NUTS samples this model, far more slowly, since %s.", self._chains.refusal)
+        self.smaller: xr.DataTree | None = None
         self._saved_at = time.monotonic()
 
     def start(self, seed: int) -> None:
         """Plan a new run."""
         seconds = self._sweep_seconds
-        if len(self._chains[0].steps) > 1:
+        if not self._chains[0].is_all_gibbs:
             seconds *= _COST_WITH_OTHER_STEPS
+        if self.observations.is_constant:  # There is nothing to learn, so the least run will do.
+            seconds = math.inf
         lengths = (self.options[name] for name in ("tune", "draws", "sweeps"))
         draw_bytes = sum(variable.nbytes for variable in self._recorder.template.values())
         plan = defaults.plan(seconds, draw_bytes, *lengths)
@@ -102,12 +113,11 @@ class Run:
         self._prepare(state["seed"], plan or defaults.Plan(**state["plan"]), state["tune"])
         for chain, saved in zip(self._chains, state["chains"], strict=True):
             chain.restore(saved)
+        if differ := fingerprint.differences(self.model, state):
+            raise other_model(differ)
         for group, store in self._stores.items():
             if group in idata.children:
-                draws = idata[group].to_dataset()
-                # Some checkpoints hold draws that the planned ones are to replace.
-                stale = draws.sizes["draw"] + self.plan.draws - self.plan.keep
-                store.append_all(draws.isel(draw=slice(max(stale, 0) * (group in _DRAWN), None)))
+                store.append_all(idata[group].to_dataset())
 
     def _prepare(self, seed: int, plan: defaults.Plan, tune: int) -> None:
         self.seed, self.plan, self._tune = seed, plan, tune
@@ -124,7 +134,7 @@ class Run:
         """Choose how the chains share the cores for their next sweeps."""
         seconds = self._sweep_seconds
         # PyMC's steps may run on backends that cannot be forked.
-        may_fork = can_fork() and len(self._chains[0].steps) == 1
+        may_fork = can_fork() and self._chains[0].is_all_gibbs
         if (
             may_fork
             and defaults.FORK_COST_SECONDS / max(sweeps, 1) < seconds < defaults.FORK_UNDER_SECONDS
@@ -168,6 +178,8 @@ class Run:
         """
         while True:
             self.draw()
+            if not self.plan.draws:
+                self.smaller = None
             if self._console.interrupted:
                 return None
             summary, sweeps = self._summary(), self.plan.sweeps
@@ -189,9 +201,10 @@ class Run:
         return diagnostics.rank(Posterior(xr.DataTree.from_dict(groups), self.observations))
 
     def _summary(self) -> diagnostics.Summary:
-        return diagnostics.summary(Posterior(self._trace(), self.observations))
+        trace = _tree(self._draws() | self._recorder.data_groups)
+        return diagnostics.summary(Posterior(trace, self.observations))
 
-    def _trace(self) -> xr.DataTree:
+    def _draws(self) -> dict[str, xr.Dataset]:
         """Return the draws so far. They are not copied, so further drawing may overwrite them."""
         groups = {name: store.to_dataset() for name, store in self._stores.items() if len(store)}
         if "posterior" in groups:
@@ -202,45 +215,60 @@ class Run:
                 "sweeps": self.plan.sweeps,
                 "interrupted": int(self._console.interrupted),
             }
+        return groups
+
+    def _state(self) -> dict[str, xr.Dataset]:
+        choices = choices_of(self.model)
         state = {
+            "defaults": choices and dataclasses.asdict(choices.defaults),
+            "fingerprint": fingerprint.take(self.model, self._chains[0].point),
             "seed": self.seed,
             "tune": self._tune,
             "truncation": self.truncation,
             "plan": dataclasses.asdict(self.plan),
             "chains": [chain.state for chain in self._chains],
         }
-        groups |= {**self._recorder.data_groups, STATE_GROUP: _plain_data.pack(state)}
-        return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
+        return {STATE_GROUP: _plain_data.pack(state)}
+
+    def trace(self) -> xr.DataTree:
+        """Return the draws so far, with the data and the state to go on from."""
+        return _tree(self._draws() | self._recorder.data_groups | self._state())
 
     def _checkpoint_if_due(self) -> None:
         if time.monotonic() - self._saved_at >= self._resources.checkpoint_every:
-            self._checkpoint()
+            self.checkpoint()
 
-    def _checkpoint(self) -> None:
+    def checkpoint(self) -> None:
+        """Save the run, if it has a checkpoint."""
         if (path := self._resources.checkpoint) is None:
             return
+        if self.smaller is None:
+            trace = self.trace()
+        else:
+            trace = self.smaller.assign({LARGER_GROUP: _tree(self._draws() | self._state())})
         try:
-            storage.save(path, self._trace(), self.observations, self.options)
+            storage.save(path, trace, self.observations, self.options)
         except OSError as error:  # A full disk must not cost the run that is being protected.
             log.warning("The checkpoint %s was not written: %s", path, error)
         self._saved_at = time.monotonic()
 
-    def finish(self, summary: diagnostics.Summary | None = None) -> xr.DataTree:
-        """Write the last checkpoint, warn if the `summary` finds fault, and return the trace."""
-        self._checkpoint()
+    def finish(self) -> xr.DataTree:
+        """Write the last checkpoint, and return the trace."""
+        self.checkpoint()
         if not len(self):
             raise KeyboardInterrupt("Stopped before the first draw.")
         if self._console.interrupted:
             log.info("Stopped with %d draws a chain. `fit.extend()` goes on from here.", len(self))
-        summary = summary or self._summary()
-        if not summary.converged:
-            warnings.warn(summary.verdict, ConvergenceWarning, skip_file_prefixes=_PACKAGE)
-        was_ours_to_choose = self.options["model"] and self.options["max_rank"] is None
-        if was_ours_to_choose and summary.rank.fills_truncation:
-            warnings.warn(
-                f"The data fills all {self.truncation} components, which is as far as "
-                "max_rank=None went, so its rank may be higher. Pass a larger `max_rank`.",
-                TruncationWarning,
-                skip_file_prefixes=_PACKAGE,
-            )
-        return self._trace()
+        return self.trace()
+
+
+def warn_of_faults(summary: diagnostics.Summary, options: dict[str, Any]) -> None:
+    """Warn if the chains have not converged, or the data fills a truncation that was not given."""
+    if not summary.converged:
+        warn(summary.verdict, ConvergenceWarning)
+    if options["model"] and options["max_rank"] is None and summary.rank.fills_truncation:
+        warn(
+            f"The data fills all {summary.rank.truncation} components, which is as far as "
+            "max_rank=None went, so its rank may be higher. Pass a larger `max_rank`.",
+            TruncationWarning,
+        )

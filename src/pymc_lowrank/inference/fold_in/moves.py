@@ -9,6 +9,7 @@ from itertools import cycle
 
 import numpy as np
 
+from pymc_lowrank.inference.fold_in.noise import estimate_precisions
 from pymc_lowrank.inference.fold_in.regression import Regressions
 from pymc_lowrank.inference.kernels import truncated_normal
 from pymc_lowrank.inference.predictive import Link
@@ -62,9 +63,7 @@ def conditional_mean(problem: Regressions, y: np.ndarray, shape: np.ndarray | No
     if shape is None:
         return white
     for _ in range(_NOISE_STEPS):
-        # The coordinates' own size makes up for the squares that fitting them has removed.
-        squares = squares + np.vecdot(white, white) / row_weights
-        row_weights = (2 * shape + problem.counts) / (2 * shape + squares)
+        row_weights = estimate_precisions(problem, shape, white, squares, row_weights)
         white, squares = problem.solve(y, problem.precision, row_weights, exact=True)
     return white
 

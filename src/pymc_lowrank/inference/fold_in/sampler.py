@@ -1,5 +1,6 @@
 """Drawing new rows from their conditional under each posterior draw."""
 
+from itertools import pairwise
 from math import ceil
 from typing import Any
 
@@ -16,6 +17,7 @@ from pymc_lowrank.inference.fold_in.regression import Regressions
 from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.predictive import Ordinal
 from pymc_lowrank.models.formulas import ROW
+from pymc_lowrank.models.limits import SIDES, limit_at
 from pymc_lowrank.observations import Observations
 from pymc_lowrank.scaling import column_scaling, is_by_column
 
@@ -23,7 +25,7 @@ from pymc_lowrank.scaling import column_scaling, is_by_column
 _BLOCK = 1 << 22
 # Normal noise is conjugate, and one sweep is enough. The other likelihoods need a short chain.
 _SWEEPS = 40
-_PILOTS = 48
+_PILOTS, _PILOT_CELLS = 48, 1 << 15
 
 
 def fold_in(
@@ -33,7 +35,7 @@ def fold_in(
     rng: np.random.Generator,
     *,
     features: np.ndarray | None,
-    limits: tuple[np.ndarray, np.ndarray],
+    limits: dict[str, xr.Variable],
     extra: Extra,
     sweeps: int | None = None,
     means: bool = False,
@@ -50,8 +52,8 @@ def fold_in(
     rng : numpy.random.Generator
     features : ndarray or None
         One line of features for each new row.
-    limits : pair of ndarray
-        The censoring limits of each observation.
+    limits : dict
+        The new data's "lower" and "upper" censoring limits.
     extra : number, array, DataArray, function or None
         Hand-written terms at the new observations.
     sweeps : int, optional
@@ -68,7 +70,7 @@ def fold_in(
 
     order = np.argsort(cells.rows, kind="stable")
     rows, partners, values = cells.rows[order], cells.cols[order], cells.values[order]
-    lower, upper = (limit[order] for limit in limits)
+    lower, upper = (limit_at(limits[side], new.cols)[order] for side in SIDES)
     terms = posterior.extra_terms(extra, new.rows, new.cols)
     shifts = terms(order).T if terms else np.zeros((samples, 1))
     drawn, precisions = prior.mean(count, features), np.ones((samples, count))
@@ -78,17 +80,23 @@ def fold_in(
     is_conjugate = "normal" in posterior.traits and ((lower < values) & (values < upper)).all()
     means = means and bool(is_conjugate)
 
-    def regress(draws: slice) -> tuple[Regressions, Any]:
-        problem = Regressions(prior, drawn[draws], rows, partners, shifts[draws], draws)
-        return problem, posterior.family(draws)(problem.latent().T, np.ones(1), new.cols[order])
+    def regress(draws: slice, first: int = 0, last: int = count) -> tuple[Regressions, Any]:
+        """Set up the new rows from `first` up to `last`."""
+        part = slice(*rows.searchsorted([first, last]))
+        known = shifts[draws, part] if terms else shifts[draws]
+        mean = drawn[draws, first:last]
+        problem = Regressions(prior, mean, rows[part] - first, partners[part], known, draws)
+        return problem, posterior.family(draws)(
+            problem.latent().T, np.ones(1), new.cols[order][part]
+        )
 
     def update(draws: slice, rng: np.random.Generator) -> np.ndarray:
         """Run a chain under each of these draws. It leaves its noise levels in `precisions`."""
         problem, likelihood = regress(draws)
         shape = prior.noise_shape(draws) if prior.has_noise else None
+        problem.precision *= discount
         if means:
             return moves.conditional_mean(problem, _working(likelihood, values), shape)
-        problem.precision *= discount
         move = _choose_move(problem, likelihood, values, lower, upper, rng)
         for _ in range(sweeps or (1 if is_conjugate else _SWEEPS)):
             white, squares = move(precisions[draws])
@@ -97,14 +105,18 @@ def fold_in(
         return white
 
     discount = np.ones(len(rows))
-    if prior.has_noise and "normal" in posterior.traits and len(rows) and not means:
+    if prior.has_noise and "normal" in posterior.traits and len(rows):
         # A row's noise level is much the same under all draws, so a few can burn it in for all.
-        pilots = slice(None, None, ceil(samples / min(_PILOTS, 4 * step)))
-        problem, likelihood = regress(pilots)
-        y = _working(likelihood, np.clip(values, lower, upper))
-        squares, discount = noise.pilot(problem, y, prior.noise_shape(pilots), rng)
-        squares = np.resize(squares, precisions.shape)
-        precisions = noise.draw_precisions(problem, prior.noise_shape(), squares, rng)
+        # They are the same few for any batch of rows, and the rows are taken in blocks.
+        pilots = slice(None, None, ceil(samples / _PILOTS))
+        shape, edges = prior.noise_shape(), np.unique([0, *rows[::_PILOT_CELLS][1:], count])
+        for first, last in pairwise(edges.tolist()):
+            part = slice(*rows.searchsorted([first, last]))
+            problem, likelihood = regress(pilots, first, last)
+            y = _working(likelihood, np.clip(values[part], lower[part], upper[part]))
+            squares, discount[part] = noise.pilot(problem, y, shape[pilots], None if means else rng)
+            squares = np.resize(squares, (samples, last - first))
+            precisions[:, first:last] = noise.draw_precisions(problem, shape, squares, rng)
     elif prior.has_noise:
         precisions = rng.gamma(prior.noise_shape(), 1 / prior.noise_shape(), precisions.shape)
     sources = rng.spawn(ceil(samples / step))
@@ -117,12 +129,11 @@ def fold_in(
         drawn[draws] += prior.colour(white, draws)
 
     with single_threaded_blas():
-        run_spans(work, samples, span=step)
+        run_spans(work, samples, posterior.cores, step)
 
     variables = prior.variables(drawn, precisions)
     if "censored" in posterior.traits:
-        variables |= {"lower": xr.Variable("cell", limits[0])}
-        variables |= {"upper": xr.Variable("cell", limits[1])}
+        variables |= limits
     return posterior.replace(variables, new)
 
 
@@ -133,7 +144,8 @@ def with_unseen(posterior: Posterior, prior: RowPrior, features: np.ndarray | No
     none = np.empty(0, np.int32)
     new = Observations(none, none, none, labels[0], labels[1], allow_empty=True)
     rng = np.random.default_rng(int(prior.axis != ROW))
-    return fold_in(posterior, prior, new, rng, features=features, limits=(none, none), extra=0.0)
+    limits = {side: xr.Variable((), sign * np.inf) for side, sign in SIDES.items()}
+    return fold_in(posterior, prior, new, rng, features=features, limits=limits, extra=0.0)
 
 
 def _working(likelihood: Any, values: np.ndarray) -> np.ndarray:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from pymc_lowrank._jit import cached_njit
 
 # Evaluating a small graph costs about the same for one candidate as for this many.
 _BATCH = 32
@@ -21,7 +22,7 @@ def random_step(rng: np.random.Generator, smallest: float, shape: Any = None) ->
     return min(smallest, 1.0) ** rng.random() * rng.standard_normal(shape)
 
 
-@njit(cache=True)
+@cached_njit()
 def _shrink(current: np.ndarray, bounds: np.ndarray, candidates: np.ndarray) -> None:
     """Turn uniforms into the candidates that a slice sampler tries if it refuses them all."""
     for k in range(current.size):

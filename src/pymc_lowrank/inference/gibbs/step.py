@@ -1,5 +1,6 @@
 """The adapter that makes the sweep a PyMC step method."""
 
+import operator
 from collections.abc import Sequence
 from multiprocessing import current_process
 from typing import Any, ClassVar
@@ -10,6 +11,8 @@ from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from pymc_lowrank._checks import check_choice, check_count, check_counts
 from pymc_lowrank._threads import available_cores, single_threaded_blas
@@ -17,7 +20,7 @@ from pymc_lowrank.inference.gibbs import mcem, start
 from pymc_lowrank.inference.gibbs.sweep import Sweep
 from pymc_lowrank.inference.gibbs.symbols import Codec, Point, State, Symbols
 from pymc_lowrank.inference.graph import start_point
-from pymc_lowrank.models.structure import Structure, UnsupportedModelError
+from pymc_lowrank.models.structure import Structure, UnsupportedModelError, is_marked
 
 
 @dataclass_state
@@ -103,17 +106,28 @@ class LowRankGibbs(BlockedStep):
         self.sweeps, self.threads = sweeps, threads
         self._estimated = mcem.estimated_names(structure) if hyperparameters == "mcem" else []
         self.methods = _describe(structure, scheme, self._estimated)
-        symbols = Symbols(structure)
-        self._codec = Codec(symbols, structure.variables)
+        self._structure, self._is_elementwise = structure, scheme == "elementwise"
+        inputs = ancestors([*model.basic_RVs, *model.potentials, *model.data_vars])
+        self._data = [variable for variable in inputs if isinstance(variable, TensorSharedVariable)]
         with single_threaded_blas(), np.errstate(all="ignore"):
-            state = self._codec.decode(initial_point or start_point(model))
-            self._sweep = Sweep(symbols, state, scheme == "elementwise", self._estimated)
+            self._read_data(initial_point or start_point(model))
         self.setup_chain(get_random_generator(rng), self.default_tune_steps, 0)
+
+    def _read_data(self, point: Point) -> None:
+        """Build the sweep, which indexes the model's data as it is now."""
+        symbols = Symbols(self._structure)
+        self._codec = Codec(symbols, self._structure.variables)
+        state = self._codec.decode(point)
+        self._sweep = Sweep(symbols, state, self._is_elementwise, self._estimated)
+        self._data_read = self._data_now()
+
+    def _data_now(self) -> list[np.ndarray]:
+        return [variable.get_value(borrow=True) for variable in self._data]
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
         """Claim the variables that `Cells.observe` marked."""
-        return Competence.IDEAL if getattr(var.tag, "low_rank", False) else Competence.INCOMPATIBLE
+        return Competence.IDEAL if is_marked(var) else Competence.INCOMPATIBLE
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """Forget the previous chain."""
@@ -129,6 +143,9 @@ class LowRankGibbs(BlockedStep):
         threads = self.threads or max(available_cores() // (4 if is_worker else 1), 1)
         # Candidates outside a prior's support give NaN, and are refused.
         with single_threaded_blas(), np.errstate(all="ignore"):
+            # `pm.set_data` puts a new array in the old one's place.
+            if any(map(operator.is_not, self._data_read, self._data_now())):
+                self._read_data(point)
             state = self._codec.decode(point)
             if self._is_first:
                 self._begin(state)
@@ -152,6 +169,8 @@ class LowRankGibbs(BlockedStep):
                     'hyperparameters="mcem" estimates while tuning, so it needs tune > 0.'
                 )
             start.disperse(self._sweep.latent, state, self._sweep.likelihood.unit, self.rng)
+            # Rates left at their prior mean could shrink all components away before any has grown.
+            self._sweep.update_rates(state, self.rng)
             self._age = 0
 
     def _tune(self, state: State, threads: int) -> None:

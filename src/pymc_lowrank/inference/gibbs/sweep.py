@@ -110,12 +110,16 @@ class Sweep:
             wishart.update(state, rng)
         for prior in self._gaussians:
             prior.record_squares(state)
-        if self._rates:
-            self._rates.draw(state, rng, 1, state["d"])
+        self.update_rates(state, rng)
         for gamma in self.gammas.values():
             gamma.record_sums(state)
         for group in self._hyperparameters:
             group.update(state, rng, _HYPERPARAMETER_SHARE)
+
+    def update_rates(self, state: State, rng: np.random.Generator) -> None:
+        """Draw the adaptive model's γ, if this is one."""
+        if self._rates:
+            self._rates.draw(state, rng, 1, state["d"])
 
     def _update_side(
         self,

@@ -5,14 +5,14 @@ more row, which holds the right-hand side and, on the diagonal, the targets' sum
 """
 
 import numpy as np
-from numba import njit
 
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank.inference.kernels.simd import load, splat, sqrt, store, width
 
-_kernel = njit(cache=True, nogil=True, _nrt=False)
+_kernel = cached_njit(nogil=True, _nrt=False)
 
 
-@njit(cache=True, inline="always")
+@cached_njit(inline="always")
 def line(row: int, lanes: int) -> int:
     """Locate a row of the packed triangle."""
     return (row * (row + 1) >> 1) * lanes

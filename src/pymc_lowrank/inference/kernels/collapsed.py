@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank.inference.kernels.simd import load, padded, splat, store, total, width
 
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "_nrt": False}
@@ -243,7 +244,7 @@ def _move_column(
             _add(error, -t, regressor)
 
 
-@njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+@cached_njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
 def _scan(
     rng: np.random.Generator, table: Table, columns: Columns, rank: int, visits: int, work: tuple
 ) -> None:

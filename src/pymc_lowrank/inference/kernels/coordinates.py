@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from numba import njit
 
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank.inference.kernels.truncated import draw_truncated
 
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_kernel = cached_njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 @_kernel

@@ -7,10 +7,11 @@ the vectors (v_j, 1, y_j): the normal equations of factors and offset, and the s
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank.inference.kernels.simd import (
     Emitter,
     aligned_zeros,
@@ -91,7 +92,7 @@ def _add_tile(
     return types.void(types.intp, source, partners, border, gram, place), generate
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, _nrt=False)
+@cached_njit(nogil=True, fastmath={"reassoc", "contract"}, _nrt=False)
 def row_gram(
     start: int,
     stop: int,

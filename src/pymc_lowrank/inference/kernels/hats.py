@@ -1,10 +1,11 @@
 """The normal equations of a piecewise linear function's heights at its knots."""
 
 import numpy as np
-from numba import njit
+
+from pymc_lowrank._jit import cached_njit
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _add_up(pieces: np.ndarray, cells: tuple, sums: np.ndarray) -> None:
     shares, weights, values = cells
     for cell, piece in enumerate(pieces):

@@ -1,8 +1,8 @@
 """Cells grouped by row, and products of factors at cells."""
 
 import numpy as np
-from numba import njit
 
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank._threads import run_spans
 from pymc_lowrank.inference.kernels.simd import load, padded, splat, total, width
 
@@ -10,7 +10,7 @@ from pymc_lowrank.inference.kernels.simd import load, padded, splat, total, widt
 _ROW_COST = 80
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _counting_sort(rows: np.ndarray, free: np.ndarray, order: np.ndarray) -> None:
     for cell in range(rows.size):
         order[free[rows[cell]]] = cell
@@ -59,7 +59,7 @@ def _positions(positions: np.ndarray) -> np.ndarray:
     return view
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@cached_njit(nogil=True, _nrt=False)
 def _products(
     left: np.ndarray, right: np.ndarray, rows: np.ndarray, cols: np.ndarray, out: np.ndarray
 ) -> None:

@@ -4,8 +4,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank._threads import run_spans
 from pymc_lowrank.inference.kernels.cholesky import add_moments, back_substitute, factorise, line
 from pymc_lowrank.inference.kernels.gram import row_gram
@@ -49,7 +49,7 @@ class RowUpdate(NamedTuple):
     components: slice | np.ndarray = slice(None)
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@cached_njit(nogil=True, _nrt=False)
 def _solve_chunks(
     bounds: np.ndarray,
     indptr: np.ndarray,

@@ -7,11 +7,12 @@ as exact, but cannot be called from a kernel and is a hundred times slower.
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from pymc_lowrank._jit import cached_njit
 
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+
+@cached_njit(nogil=True, error_model="numpy", _nrt=False)
 def draw_truncated(
     rng: np.random.Generator, mean: float, sd: float, lower: float, upper: float
 ) -> float:
@@ -42,7 +43,7 @@ def draw_truncated(
             return sign * (lower + sd * step)
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _draw_all(rng: np.random.Generator, arguments: tuple, out: np.ndarray) -> None:
     mean, sd, lower, upper = arguments
     for i in range(out.size):
@@ -61,7 +62,7 @@ def truncated_normal(
     return out
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def scan_positive(
     rng: np.random.Generator,
     precision: np.ndarray,

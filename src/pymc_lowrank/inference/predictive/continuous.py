@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from pymc_lowrank._jit import cached_njit
 from pymc_lowrank.inference.predictive.base import Predictive, by_cell
 from pymc_lowrank.inference.predictive.noise import Noise
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def _interpolate(z: np.ndarray, knots: np.ndarray, heights: np.ndarray, out: np.ndarray) -> None:
     last = knots.shape[1] - 1
     for cell in range(z.shape[0]):

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from numba import njit
 from scipy import special, stats
+
+from pymc_lowrank._jit import cached_njit
 
 _HALF = 2048
 _STEPS = 200
@@ -85,7 +86,7 @@ def _arguments(centre: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return np.require(centre, np.float64, ["C", "W"]), np.require(sd, np.float64, ["C", "W"])
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@cached_njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def _mixture_at(
     x: float, centre: np.ndarray, sd: np.ndarray, table: np.ndarray, scratch: np.ndarray
 ) -> tuple[float, float]:
@@ -111,7 +112,7 @@ def _mixture_at(
     return below / centre.size, density / centre.size
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _mixture_cdf(
     centre: np.ndarray, sd: np.ndarray, table: np.ndarray, at: np.ndarray, out: np.ndarray
 ) -> None:
@@ -122,7 +123,7 @@ def _mixture_cdf(
         out[cell] = _mixture_at(0.0, shifted, sd[cell % len(sd)], table, scratch)[0]
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@cached_njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def _mixture_quantile(
     centre: np.ndarray, sd: np.ndarray, table: np.ndarray, q: float, own: float, out: np.ndarray
 ) -> None:

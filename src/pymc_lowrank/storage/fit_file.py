@@ -1,9 +1,10 @@
-"""A fit as one netCDF file, written atomically and read without running any code."""
+"""What a fit's file holds, and how it is written and read."""
 
 import contextlib
 import os
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +15,14 @@ import xarray as xr
 from pymc_lowrank import _plain_data
 from pymc_lowrank.inference.store import empty_draws, fits_in_memory
 from pymc_lowrank.observations import Observations
+from pymc_lowrank.storage import checksum
+from pymc_lowrank.storage.migrations import migrate
+from pymc_lowrank.storage.streams import Reader, Writer
 
 type FilePath = str | os.PathLike[str]
 
-FORMAT = 1
+FORMAT = 2
+_FIRST_WITH_CHECKSUM = 2
 _FORMAT_ATTRIBUTE = "pymc_lowrank_format"
 _OWN_GROUP = "pymc_lowrank"
 # Variables of draws larger than this are written piece by piece, since they may be on disk.
@@ -84,15 +89,16 @@ def save(
         "labels": labels,
     }
     groups[f"/{_OWN_GROUP}"] = _plain_data.pack(contents)
+    _plain_data.unpack(groups[f"/{_OWN_GROUP}"])  # What could not be loaded must not be saved.
     groups["/"] = groups["/"].assign_attrs({_FORMAT_ATTRIBUTE: FORMAT})
 
     partial = target.with_name(f"{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        _write(partial, groups)
+        with Writer(partial) as file:
+            _write_to_the_end(file, groups)
+            os.fsync(file)
         if target.exists():
             partial.chmod(target.stat().st_mode)
-        with partial.open("r+b") as file:
-            os.fsync(file)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
@@ -112,7 +118,19 @@ def _as_text(index: pd.Index) -> np.ndarray:
     return np.fromiter(text, object, len(index))
 
 
-def _write(path: Path, groups: dict[str, xr.Dataset]) -> None:
+def _write_to_the_end(file: Writer, groups: dict[str, xr.Dataset]) -> None:
+    """Write on another thread, so that Ctrl-C cannot be raised inside a call from HDF5."""
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            pool.submit(_write, file, groups).result()
+        except KeyboardInterrupt as error:
+            file.error = error
+    file.check()
+    checksum.append(file)
+    file.check()
+
+
+def _write(file: Writer, groups: dict[str, xr.Dataset]) -> None:
     import h5netcdf
 
     large = {
@@ -124,53 +142,62 @@ def _write(path: Path, groups: dict[str, xr.Dataset]) -> None:
         for group, dataset in groups.items()
     }
     rest = {group: dataset.drop_vars(large[group]) for group, dataset in groups.items()}
-    xr.DataTree.from_dict(rest).to_netcdf(path, engine="h5netcdf")
-    with h5netcdf.File(path, "a") as file:
+    xr.DataTree.from_dict(rest).to_netcdf(file, engine="h5netcdf")
+    file.check()
+    with h5netcdf.File(file, "r+") as netcdf:
         for group, variables in large.items():
             for name, variable in variables.items():
-                _write_in_pieces(file[group], str(name), variable)
+                _write_in_pieces(netcdf[group], str(name), variable, file)
 
 
-def _write_in_pieces(group: Any, name: str, variable: xr.Variable) -> None:
+def _write_in_pieces(group: Any, name: str, variable: xr.Variable, file: Writer) -> None:
     for dim, size in variable.sizes.items():
         if dim not in group.dimensions:
             group.dimensions[dim] = size
     target = group.create_variable(name, variable.dims, variable.dtype)
-    _copy(variable, target)
+    for piece in _pieces(variable):
+        target[piece] = variable[piece].values
+        file.check()
 
 
 def _is_draws(array: xr.DataArray) -> bool:
     return array.dims[:2] == ("chain", "draw") and array.dtype.kind == "f" and array.size > 0
 
 
-def _copy(variable: xr.Variable, target: Any) -> None:
-    """Copy draws a few at a time."""
+def _pieces(variable: xr.Variable) -> Iterator[tuple[int, slice]]:
+    """Index a variable's draws a few at a time."""
     chains, draws = variable.shape[:2]
     step = max(1, _PIECE_BYTES * chains * draws // variable.nbytes)
     for chain in range(chains):
         for start in range(0, draws, step):
-            piece = chain, slice(start, min(start + step, draws))
-            target[piece] = variable[piece].values
+            yield chain, slice(start, min(start + step, draws))
 
 
 def _into_memory(group: xr.Dataset) -> xr.Dataset:
     for array in filter(_is_draws, group.values()):
-        _copy(array.variable, draws := empty_draws(array.shape, array.dtype, array.dims))
+        draws = empty_draws(array.shape, array.dtype, array.dims)
+        for piece in _pieces(array.variable):
+            draws[piece] = array.variable[piece].values
         array.variable.data = draws
-    return group.load()
+    return group.load().drop_encoding()
 
 
 def read(path: FilePath) -> Saved:
     """Read a file from `save`. Draws too large for memory stay in it, and are read when used."""
-    source = Path(path).expanduser()
-    with source.open("rb") as file:
-        if file.read(8) != b"\x89HDF\r\n\x1a\n":
-            raise ValueError(f"{path} is not a saved fit: it is not a netCDF-4 file.")
     with contextlib.ExitStack() as cleanup:
+        file = cleanup.enter_context(Reader(Path(path).expanduser()))
+        if (is_whole := checksum.matches(file)) is False:
+            raise _damaged(path, "it does not match its length or its checksum")
+        file.seek(0)
+        if file.read(8) != checksum.HDF5_SIGNATURE:
+            raise ValueError(f"{path} is not a saved fit: it is not a netCDF-4 file.")
+        file.seek(0)
         with _reporting_damage(path):
-            tree = xr.open_datatree(source, engine="h5netcdf", cache=False, phony_dims="access")
+            tree = xr.open_datatree(file, engine="h5netcdf", cache=False, phony_dims="access")
         cleanup.callback(tree.close)
-        _check_format(path, tree.attrs.get(_FORMAT_ATTRIBUTE))
+        version = _check_format(path, tree.attrs.get(_FORMAT_ATTRIBUTE))
+        if version >= _FIRST_WITH_CHECKSUM and not is_whole:
+            raise _damaged(path, "its checksum is gone, as happens when another program edits it")
         with _reporting_damage(path):
             stored = _groups(tree)
             contents = _plain_data.unpack(stored[f"/{_OWN_GROUP}"])
@@ -182,6 +209,7 @@ def read(path: FilePath) -> Saved:
                 groups[name] = group if lazy and name == "/posterior" else _into_memory(group)
             del groups["/"].attrs[_FORMAT_ATTRIBUTE]
             observations = Observations(**contents["observations"])
+        migrate(version, groups, contents["options"])
         if lazy:
             cleanup.pop_all()
     return Saved(xr.DataTree.from_dict(groups), observations, contents["options"])
@@ -192,10 +220,18 @@ def _reporting_damage(path: FilePath) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError, LookupError, ValueError, TypeError) as error:
-        raise ValueError(f"{path} is cut short or damaged, and cannot be read: {error}") from error
+        if getattr(
+            error, "errno", None
+        ):  # The system failed to read, which says nothing of the file.
+            raise
+        raise _damaged(path, error) from error
 
 
-def _check_format(path: FilePath, version: Any) -> None:
+def _damaged(path: FilePath, reason: object) -> ValueError:
+    return ValueError(f"{path} is cut short or damaged, and cannot be read: {reason}")
+
+
+def _check_format(path: FilePath, version: Any) -> int:
     if not isinstance(version, int | np.integer):
         raise ValueError(
             f"{path} was not written by `Fit.save`. If it is the trace of a low-rank model, read "
@@ -206,3 +242,4 @@ def _check_format(path: FilePath, version: Any) -> None:
             f"{path} has format {version}, and this version of pymc-lowrank reads up to format "
             f"{FORMAT}. Upgrade pymc-lowrank to read it."
         )
+    return int(version)

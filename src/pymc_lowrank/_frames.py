@@ -1,0 +1,50 @@
+"""polars and Arrow tables, which are read and written through Narwhals."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+
+def _wrapped(data: Any) -> Any:
+    if isinstance(data, pd.DataFrame | pd.Series | np.ndarray):
+        return None
+    wrapped = nw.from_native(data, allow_series=True, pass_through=True)
+    return wrapped if isinstance(wrapped, nw.DataFrame | nw.LazyFrame | nw.Series) else None
+
+
+def backend(data: Any) -> str | None:
+    """Name the library of a table that is not pandas' own, if Narwhals knows it."""
+    wrapped = _wrapped(data)
+    return None if wrapped is None else wrapped.implementation.value
+
+
+def _series(column: Any) -> pd.Series:
+    # Through NumPy, since polars' own conversion needs pyarrow.
+    series = pd.Series(column.to_numpy(), name=column.name)
+    zone = getattr(column.dtype, "time_zone", None)
+    return series.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else series
+
+
+def as_pandas(data: Any) -> Any:
+    """Turn another library's table or column into pandas', and leave anything else as it is."""
+    wrapped = _wrapped(data)
+    if wrapped is None:
+        return data
+    if isinstance(wrapped, nw.Series):
+        return _series(wrapped)
+    frame = wrapped.collect() if isinstance(wrapped, nw.LazyFrame) else wrapped
+    return pd.DataFrame({column.name: _series(column) for column in frame.iter_columns()})
+
+
+def from_pandas(frame: pd.DataFrame, library: str) -> Any:
+    """Write a table in another library, which has no index: labels become the first column."""
+    is_labelled = frame.index.name is not None or not frame.index.equals(pd.RangeIndex(len(frame)))
+    frame = frame.rename(columns=str)
+    frame = frame.reset_index(names=str(frame.index.name or "row")) if is_labelled else frame
+    columns = {
+        name: column.to_numpy() if column.dtype.kind in "biuf" else column.tolist()
+        for name, column in frame.items()
+    }
+    return nw.from_dict(columns, backend=library).to_native()  # type: ignore[arg-type]
