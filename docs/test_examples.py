@@ -1,6 +1,8 @@
 """Run each page's `python` blocks from top to bottom. Blocks marked `py` are only shown."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -28,3 +30,10 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 def test_the_links_lead_somewhere(page):
     targets = LINK.findall(BLOCK.sub("", page.read_text()))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_runs_as_a_script_where_processes_are_spawned(tmp_path):
+    spawn = "import multiprocessing\nmultiprocessing.set_start_method('spawn', force=True)\n"
+    blocks = BLOCK.findall((DOCS.parent / "README.md").read_text())
+    (script := tmp_path / "readme.py").write_text(spawn + "".join(blocks))
+    subprocess.run([sys.executable, script], cwd=tmp_path, check=True, timeout=600)

@@ -45,7 +45,10 @@ def check_labels(labels: Any, axis: str, remedy: str | None = None) -> pd.Index:
     labels = labels if isinstance(labels, pd.Index) else pd.Index(labels)
     for level in range(labels.nlevels):
         if (missing := labels.get_level_values(level).isna()).any():
-            raise ValueError(f"The {axis} label at position {missing.argmax()} is missing.")
+            raise ValueError(
+                f"The {axis} label at position {missing.argmax()} is missing. Give it one, or drop "
+                'blank lines with `dropna(how="all")`.'
+            )
     if not labels.is_unique:
         raise ValueError(
             f"The {axis} label {show(labels[labels.duplicated()][0])} is repeated. "

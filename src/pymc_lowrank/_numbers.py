@@ -55,8 +55,14 @@ def _remedy(entry: Any, column: pd.Series, has_numbers: bool) -> str:
         return (
             "Take the sign or unit off with `Series.str.replace`, so that plain numbers are left."
         )
+    if has_numbers and any(map(str.isdigit, text)) and not text.startswith("#"):
+        return "Correct it to a plain number, or to NaN if it is not known."
     if isinstance(entry, str) and (has_numbers or not any(map(str.isalnum, text))):
-        return f'If it marks a missing value, read the file with pandas\' `na_values="{text}"`.'
+        header = " If it is part of the header, use `skiprows=` or `header=`."
+        return (
+            f'If it marks a missing value, read the file with pandas\' `na_values="{text}"`.'
+            + header * (column.iloc[0] is entry)
+        )
     if column.is_unique:
         return (
             "If the column holds labels, make it the index with `index_col=` or `set_index`. "

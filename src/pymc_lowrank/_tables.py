@@ -1,5 +1,6 @@
 """Conversion between the user's tables and plain arrays of cells."""
 
+import re
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -115,6 +116,10 @@ def read_matrix(data: Any) -> Contents:
 
 
 def _frame_numbers(frame: pd.DataFrame) -> np.ndarray:
+    if frame.columns.empty and re.search("[;\t|]", str(frame.index.name)):
+        raise ValueError(
+            "The table has no columns. Pass `read_csv` the file's separator as `sep=`."
+        )
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
         return frame.to_numpy(dtype=np.float64)
 

@@ -188,3 +188,18 @@ def test_the_replicates_of_a_cell_are_never_on_both_sides_of_a_split(seed, share
     for parts in data.split(share, seed), cells.split(share, np.random.default_rng(seed)):
         train, test = (set(zip(part.rows, part.cols, strict=True)) for part in parts)
         assert train and test and not train & test and sum(map(len, parts)) == len(data)
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("id;a\nx;1\n", "`sep=`"),
+        ("Results,\nid,a\nx,1\n", "`skiprows=`"),
+        ("id,a\nx,1\n,\ny,2\n", "dropna"),
+        ("id,a\nx,1\ny,about 2\n", "Correct it"),
+        ("id,a\nx,1\ny,<0.5\n", "`lower`"),
+    ],
+)
+def test_a_file_that_was_read_wrongly_gets_its_remedy(text, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        Observations.from_matrix(pd.read_csv(io.StringIO(text), index_col=0))
