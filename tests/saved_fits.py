@@ -18,8 +18,8 @@ import pandas as pd
 import pymc as pm
 
 import pymc_lowrank as plr
-from pymc_lowrank._plain_data import unpack
-from pymc_lowrank.inference.graph import Formula
+from pymc_lowrank.models.evaluation import Formula
+from pymc_lowrank.results.storage.plain_data import unpack
 
 FOLDER = Path(__file__).parent / "storage"
 RUN = {"tune": 20, "draws": 4, "sweeps": 1, "random_seed": 1, "progressbar": False, "cores": 1}

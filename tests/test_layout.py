@@ -8,9 +8,8 @@ import pymc_lowrank
 
 ROOT = Path(pymc_lowrank.__file__).parent
 LAYERS = [
-    "_", "observations", "scaling", "synthetic", "models", "inference.kernels", "inference",
-    "diagnostics", "baselines", "prediction", "storage", "runs", "fit", "completion", "comparison",
-    "sklearn",
+    "_", "data", "synthetic", "kernels", "likelihoods", "models", "inference", "results",
+    "diagnostics", "baselines", "runs", "results.fit", "completion", "comparison", "sklearn",
 ]  # fmt: skip
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -35,7 +34,7 @@ def layer(module):
 
 def test_no_module_imports_from_a_later_layer():
     pairs = [(module, other) for module in FILES for other in imports(module)]
-    assert ("completion", "fit") in pairs
+    assert ("completion", "results.fit") in pairs
     assert [(module, other) for module, other in pairs if layer(other) > layer(module)] == []
 
 

@@ -51,9 +51,7 @@ def test_a_kernel_is_compiled_again_when_a_file_that_it_calls_changes(tmp_path):
 def test_every_cached_kernel_is_keyed_on_what_it_imports():
     sources = [path for path in PACKAGE.rglob("*.py") if path.name != "_jit.py"]
     assert [path.name for path in sources if "cache=True" in path.read_text("utf-8")] == []
-    assert "pymc_lowrank.inference.kernels.simd" in _jit._imports(
-        "pymc_lowrank.inference.kernels.index"
-    )
+    assert "pymc_lowrank.kernels.simd" in _jit._imports("pymc_lowrank.kernels.index")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it moves the home folder")
@@ -64,7 +62,7 @@ def test_it_imports_and_compiles_with_no_folder_to_write_to(tmp_path):
         (folder / "__pycache__").touch()
     code = """
 import pymc_lowrank as plr
-from pymc_lowrank.inference.kernels import index
+from pymc_lowrank.kernels import index
 print(plr.__file__, index.RowIndex(*[plr.Observations.from_matrix([[1.0]]).rows] * 2, 1).order)
 """
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)

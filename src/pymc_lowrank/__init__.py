@@ -5,9 +5,9 @@ from pymc_lowrank import baselines, comparison, diagnostics, inference, models, 
 from pymc_lowrank._warnings import ConvergenceWarning, DataWarning, TruncationWarning
 from pymc_lowrank.comparison import compare
 from pymc_lowrank.completion import complete, load
-from pymc_lowrank.fit import Fit
-from pymc_lowrank.observations import Observations
-from pymc_lowrank.prediction import Predictor
+from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.results.fit import Fit
+from pymc_lowrank.results.predictor import Predictor
 
 __all__ = [
     "ConvergenceWarning",

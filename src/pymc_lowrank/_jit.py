@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import FunctionCache
 
 _ROOT = Path(__file__).parent.parent
 _IMPORT = re.compile(rf"^\s*from ({__package__}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -49,8 +49,8 @@ def _stamp(module: str) -> str:
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp(), _stamp(function.__module__)
-        self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
+        # Numba checks this before it unpickles its index, which may name modules that are gone.
+        self._cache_file._version += _stamp(function.__module__)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # A full disk costs only the time to compile again.

@@ -12,9 +12,9 @@ def available() -> int:
 
 def format_bytes(size: float) -> str:
     """Write a size such as ``1.5 GB``."""
-    for unit in ("bytes", "kB", "MB", "GB"):
+    for suffix in ("bytes", "kB", "MB", "GB"):
         if size < 1000:
-            return f"{size:.3g} {unit}"
+            return f"{size:.3g} {suffix}"
         size /= 1000
     return f"{size:,.1f} TB"
 

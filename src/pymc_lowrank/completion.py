@@ -7,12 +7,13 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_lowrank import _plain_data, storage
 from pymc_lowrank._checks import check_count, check_counts
-from pymc_lowrank._frames import as_pandas
-from pymc_lowrank.fit import Fit
-from pymc_lowrank.inference.store import Folder
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.data.frames import as_pandas
+from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.results import storage
+from pymc_lowrank.results.draw_store import Folder
+from pymc_lowrank.results.fit import Fit
+from pymc_lowrank.results.storage import plain_data
 from pymc_lowrank.runs import default_model, defaults, model_choice
 from pymc_lowrank.runs.console import Console, log
 from pymc_lowrank.runs.growth import grow
@@ -154,7 +155,7 @@ def _read_checkpoint(
     if path is None:
         return None
     asked = storage.plain_options(options)
-    _plain_data.pack([observations.row_labels, observations.col_labels])  # Fail now, not hours in.
+    plain_data.pack([observations.row_labels, observations.col_labels])  # Fail now, not hours in.
     if not os.path.exists(path):
         return None
     saved = storage.read(path)
@@ -166,7 +167,7 @@ def _read_checkpoint(
     }
     ours = began | given | {"data": storage.describe(observations)}
     theirs = began | saved.options | {"data": storage.describe(saved.observations)}
-    if differ := [k for k in ours | theirs if not _plain_data.same(ours.get(k), theirs.get(k))]:
+    if differ := [k for k in ours | theirs if not plain_data.same(ours.get(k), theirs.get(k))]:
         raise ValueError(
             f"{path} is from a run that differs from this one in: {', '.join(differ)}. Delete it, "
             "or name another checkpoint."

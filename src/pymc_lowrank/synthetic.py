@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.data.observations import Observations
 
 _SPAN = 1 << 16
 

@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import pymc_lowrank as plr
-from pymc_lowrank import storage
+from pymc_lowrank.results import storage
 from pymc_lowrank.runs import defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
@@ -76,7 +76,7 @@ KILLED = f"""
 import os, signal, sys
 import numpy as np
 import pymc_lowrank as plr
-from pymc_lowrank.storage import fit_file
+from pymc_lowrank.results.storage import fit_file
 
 os.chdir(sys.argv[1])
 np.save("predicted.npy", plr.load("custom.nc").predict(range(15), 3))

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import pymc_lowrank as plr
 from pymc_lowrank import Observations
 from pymc_lowrank.baselines.cells import ScaledCells
-from pymc_lowrank.models.joins import align
+from pymc_lowrank.data.joins import align
 
 pytestmark = [
     pytest.mark.filterwarnings("error::pymc_lowrank.DataWarning"),

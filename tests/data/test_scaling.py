@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pymc_lowrank import Observations, synthetic
-from pymc_lowrank.scaling import column_scaling
+from pymc_lowrank.data.scaling import column_scaling
 
 MATRIX = synthetic.low_rank(80, 12, 3, random_seed=0).matrix
 UNITS = np.logspace(-3, 3, 12)

@@ -9,8 +9,8 @@ from scipy import stats
 from traces import dense, fake_trace
 
 from pymc_lowrank import Observations, baselines, diagnostics, synthetic
-from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.models.limits import limit_at
+from pymc_lowrank.data.limits import limit_at
+from pymc_lowrank.results.posterior import Posterior
 
 CENSORED = {"traits": ["censored"], "constants": {"upper": ((), 0.5)}}
 

@@ -11,7 +11,7 @@ from traces import fake_trace
 from pymc_lowrank import diagnostics
 from pymc_lowrank.diagnostics.spectrum import balanced, product_values
 from pymc_lowrank.diagnostics.threshold import signal_and_noise
-from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.results.posterior import Posterior
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

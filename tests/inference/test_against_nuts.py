@@ -11,8 +11,8 @@ from small_models import SPECTRA, adaptive, bpmf, by_hand, pmf, relaxed, small_m
 
 from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank.inference import LowRankGibbs
-from pymc_lowrank.inference.graph import Formula, start_point
 from pymc_lowrank.models import priors
+from pymc_lowrank.models.evaluation import Formula, start_point
 
 LIMIT = 4.5
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "cores": 1, "chains": 1}

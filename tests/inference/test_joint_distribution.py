@@ -27,9 +27,9 @@ from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.inference.gibbs import collapse, spectrum
 from pymc_lowrank.inference.gibbs.symbols import Symbols
-from pymc_lowrank.inference.graph import Formula
-from pymc_lowrank.inference.kernels import blocks
+from pymc_lowrank.kernels import blocks
 from pymc_lowrank.models import priors
+from pymc_lowrank.models.evaluation import Formula
 from pymc_lowrank.models.structure import Structure
 
 # About 1,500 statistics are checked in all; by chance one would pass this once in 100 runs.

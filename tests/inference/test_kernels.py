@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pymc_lowrank.inference.kernels import RowIndex, cell_products, solve_rows, truncated_normal
-from pymc_lowrank.inference.kernels.normals import standard_normals
+from pymc_lowrank.kernels import RowIndex, cell_products, solve_rows, truncated_normal
+from pymc_lowrank.kernels.normals import standard_normals
 
 
 def regression(rng, count, rank, cells, offset):

@@ -14,7 +14,7 @@ from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.inference.gibbs import mcem
 from pymc_lowrank.inference.gibbs.conditional import Conditional
 from pymc_lowrank.inference.gibbs.symbols import Symbols
-from pymc_lowrank.inference.graph import Formula, start_point
+from pymc_lowrank.models.evaluation import Formula, start_point
 from pymc_lowrank.models.structure import Structure
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False}

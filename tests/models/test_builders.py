@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import stats
 
 from pymc_lowrank import Observations, models, synthetic
-from pymc_lowrank.inference.graph import Formula, start_point
+from pymc_lowrank.models.evaluation import Formula, start_point
 
 DATA = synthetic.low_rank(12, 9, 2, noise=0.3, missing=0.3, random_seed=0)
 FRAME = pd.DataFrame(50 + 10 * DATA.matrix, list("abcdefghijkl"), list("rstuvwxyz"))

@@ -9,7 +9,7 @@ from traces import LIKELIHOODS, every_cell, fake_trace, flat
 
 from pymc_lowrank import Observations
 from pymc_lowrank.diagnostics import score_cells
-from pymc_lowrank.fit import Fit
+from pymc_lowrank.results.fit import Fit
 
 SEEN = np.array([0, 1, 2, 3, 4, 4])
 
@@ -196,7 +196,7 @@ def test_the_discount_does_not_depend_on_how_the_rows_are_blocked(monkeypatch):
     fit = Fit(*fake_trace(draws=60))
     new = np.where(np.eye(12, 9) + (np.arange(12) == 5)[:, None], np.nan, fit.impute())
     whole = fit.impute_new(new)
-    monkeypatch.setattr("pymc_lowrank.inference.fold_in.sampler._PILOT_CELLS", 20)
+    monkeypatch.setattr("pymc_lowrank.results.fold_in.sampler._PILOT_CELLS", 20)
     np.testing.assert_allclose(fit.impute_new(new), whole, atol=1e-8)
 
 

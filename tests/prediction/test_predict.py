@@ -10,10 +10,10 @@ from scipy import stats
 from scipy.special import logsumexp
 from traces import LIKELIHOODS, every_cell, expected, fake_trace, flat, recorded_cdf
 
-from pymc_lowrank.fit import Fit
-from pymc_lowrank.inference import posterior, trace
-from pymc_lowrank.inference.predictive import Noise
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.likelihoods import Noise
+from pymc_lowrank.results import posterior, trace
+from pymc_lowrank.results.fit import Fit
 
 CONTINUOUS = ["normal", "student_t", "monotone"]
 

@@ -7,9 +7,9 @@ import pytest
 import xarray as xr
 from traces import fake_trace
 
-from pymc_lowrank.fit import Fit
-from pymc_lowrank.inference import posterior, trace
-from pymc_lowrank.inference.fold_in import sampler
+from pymc_lowrank.results import posterior, trace
+from pymc_lowrank.results.fit import Fit
+from pymc_lowrank.results.fold_in import sampler
 
 CALLS = {
     "predict": lambda fit: fit.predict(np.arange(0, 400, 7), 3),

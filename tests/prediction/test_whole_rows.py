@@ -7,8 +7,8 @@ from scipy import stats
 from traces import LIKELIHOODS, dense, every_cell, expected, fake_trace
 
 from pymc_lowrank import _memory
-from pymc_lowrank.fit import Fit
-from pymc_lowrank.prediction import whole_rows
+from pymc_lowrank.results import whole_rows
+from pymc_lowrank.results.fit import Fit
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

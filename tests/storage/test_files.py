@@ -17,8 +17,8 @@ import xarray as xr
 from traces import fake_trace
 
 import pymc_lowrank as plr
-from pymc_lowrank import storage
-from pymc_lowrank.storage import fit_file, streams
+from pymc_lowrank.results import storage
+from pymc_lowrank.results.storage import fit_file, streams
 
 
 def made_up(likelihood="normal", **options):
@@ -133,7 +133,7 @@ def test_saving_again_keeps_links_and_permissions(path):
 KILLED_WHILE_SAVING = """
 import os, signal, sys
 import pymc_lowrank as plr
-from pymc_lowrank.storage import fit_file
+from pymc_lowrank.results.storage import fit_file
 
 fit_file._PIECE_BYTES = 1000
 fit_file._write_in_pieces = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
@@ -217,7 +217,7 @@ def test_a_failure_to_read_is_not_called_damage(path, monkeypatch):
 DISK_FILLS = """
 import os, resource, sys
 import pymc_lowrank as plr
-from pymc_lowrank.storage import fit_file
+from pymc_lowrank.results.storage import fit_file
 
 fit, size = plr.load(sys.argv[1]), os.path.getsize(sys.argv[1])
 for fit_file._PIECE_BYTES in 1000, 10**9:

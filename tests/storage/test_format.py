@@ -11,7 +11,7 @@ import saved_fits
 import xarray as xr
 
 import pymc_lowrank as plr
-from pymc_lowrank import storage
+from pymc_lowrank.results import storage
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank.ConvergenceWarning")
 

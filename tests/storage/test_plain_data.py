@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pymc_lowrank._plain_data import pack, same, unpack
+from pymc_lowrank.results.storage.plain_data import pack, same, unpack
 
 INDEXES = {
     "range": pd.RangeIndex(3, 12, 3, name="id"),

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from pymc_lowrank import _memory
-from pymc_lowrank.inference.store import DrawStore
+from pymc_lowrank.results.draw_store import DrawStore
 
 TEMPLATE = xr.Dataset({"big": ("row", np.zeros(2000, np.float32)), "small": 0.0})
 

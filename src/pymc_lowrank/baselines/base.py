@@ -19,8 +19,8 @@ from pymc_lowrank.baselines.iteration import Iterate, Stopping, Watch, follow
 from pymc_lowrank.baselines.plots import plot_history
 from pymc_lowrank.baselines.search import Search, Settings, Solution
 from pymc_lowrank.baselines.svd import leading_svd
-from pymc_lowrank.observations import Observations
-from pymc_lowrank.scaling import Standardize, column_scaling, is_by_column
+from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.data.scaling import Standardize, column_scaling, is_by_column
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

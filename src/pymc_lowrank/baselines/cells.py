@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_lowrank.inference.kernels import RowIndex, solve_rows
-from pymc_lowrank.observations import number_cells
+from pymc_lowrank.data.observations import number_cells
+from pymc_lowrank.kernels import RowIndex, solve_rows
 
 
 class ScaledCells:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_lowrank.baselines.cells import ScaledCells
 from pymc_lowrank.baselines.svd import thin_qr
-from pymc_lowrank.inference.kernels import cell_products
+from pymc_lowrank.kernels import cell_products
 
 
 @dataclass(frozen=True)

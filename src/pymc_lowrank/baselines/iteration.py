@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_lowrank.baselines.cells import ScaledCells
 from pymc_lowrank.baselines.estimate import Estimate, root_mean_square
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.data.observations import Observations
 
 # MMC refits its link at each step, which on noisy data keeps the objective rippling for ever. Its
 # trend is then measured between two runs of this length, if the ripple is below this many `tol`.

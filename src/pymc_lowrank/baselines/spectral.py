@@ -13,7 +13,7 @@ from pymc_lowrank.baselines.estimate import Estimate
 from pymc_lowrank.baselines.iteration import Iterate
 from pymc_lowrank.baselines.proximal import ProximalDescent
 from pymc_lowrank.baselines.search import Search, Settings, Solution
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.data.observations import Observations
 
 # Ridge sweeps between two thresholding steps of the ALS solver.
 SWEEPS = 2

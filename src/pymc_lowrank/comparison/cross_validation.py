@@ -15,7 +15,7 @@ from pymc_lowrank.comparison.execution import outcomes
 from pymc_lowrank.comparison.folds import Folds
 from pymc_lowrank.comparison.table import BLANK, report, summarise
 from pymc_lowrank.comparison.trial import Trial, read_method
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.runs.console import progress_bar
 
 

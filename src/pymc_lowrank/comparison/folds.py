@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_lowrank.observations import Observations, number_cells
+from pymc_lowrank.data.observations import Observations, number_cells
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from pymc_lowrank import diagnostics
 from pymc_lowrank._threads import single_threaded_blas, using_cores
 from pymc_lowrank.comparison.folds import Folds
 from pymc_lowrank.completion import complete
-from pymc_lowrank.fit import Fit
+from pymc_lowrank.data.limits import SIDES, by_observation, read_limit
+from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.models.defaults import choices_of
-from pymc_lowrank.models.limits import SIDES, by_observation, read_limit
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.results.fit import Fit
 from pymc_lowrank.runs import model_choice
 
 SCORES = ["rmse", "nmae", "log_density", "coverage"]

@@ -8,9 +8,9 @@ import xarray as xr
 from pymc_lowrank import _memory
 from pymc_lowrank._checks import check_choice
 from pymc_lowrank.diagnostics.ranks import live_components
-from pymc_lowrank.diagnostics.source import as_posterior, by_draw, labels, latent_unit, thinned
+from pymc_lowrank.diagnostics.source import as_posterior, by_draw, labels, latent_scale, thinned
 from pymc_lowrank.diagnostics.spectrum import balanced, centred, is_centred, over_draws
-from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.results.posterior import Posterior
 
 _REFERENCE_DRAWS, _ROUNDS = 30, 3
 
@@ -110,7 +110,7 @@ def aligned_factors(
     over_draws(posterior, store)
     mean = out.mean(axis=0, dtype=np.float64)
     for_scores, for_loadings = _orientation(mean[:m], mean[m:], rotation == "varimax")
-    for_loadings = for_loadings * latent_unit(posterior)
+    for_loadings = for_loadings * latent_scale(posterior)
     for draw in out:
         draw[:m], draw[m:] = draw[:m] @ for_scores, draw[m:] @ for_loadings
     numbers = np.arange(1, components + 1)

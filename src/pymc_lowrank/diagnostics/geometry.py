@@ -7,11 +7,11 @@ import pandas as pd
 import xarray as xr
 from scipy import linalg
 
-from pymc_lowrank import _labels
+from pymc_lowrank.data.labels import find
 from pymc_lowrank.diagnostics.ranks import RANK_DRAWS, live_components
 from pymc_lowrank.diagnostics.source import as_posterior, labels, thinned
 from pymc_lowrank.diagnostics.spectrum import DIMS, balanced, centred, is_centred, over_draws
-from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.results.posterior import Posterior
 
 
 def gram(fit: Any, components: int | None = None) -> xr.DataArray:
@@ -56,7 +56,7 @@ def _ordered(posterior: Posterior, table: Any, *dims: str) -> np.ndarray:
     for axis, dim in enumerate(dims):
         wanted = labels(posterior, dim)
         if isinstance(table, pd.DataFrame):
-            values = values.take(_labels.find(table.axes[axis].to_flat_index(), wanted, dim), axis)
+            values = values.take(find(table.axes[axis].to_flat_index(), wanted, dim), axis)
         elif values.shape[axis] != len(wanted):
             raise ValueError(
                 f"The truth has shape {values.shape}, which does not suit a fit of "

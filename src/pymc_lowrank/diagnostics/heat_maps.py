@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pymc_lowrank import _labels, _memory
+from pymc_lowrank import _memory
 from pymc_lowrank._checks import check_count
+from pymc_lowrank.data.labels import find
+from pymc_lowrank.data.scaling import is_by_column
 from pymc_lowrank.diagnostics.canvas import panels, whole_ticks
 from pymc_lowrank.diagnostics.geometry import gram
 from pymc_lowrank.diagnostics.source import as_posterior, thinned
-from pymc_lowrank.inference.extra import Extra
-from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.scaling import is_by_column
+from pymc_lowrank.results.extra import Extra
+from pymc_lowrank.results.posterior import Posterior
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -47,7 +48,7 @@ def _shown(labels: pd.Index, counts: np.ndarray, wanted: Any, most: int, axis: s
     """Pick the positions asked for or else the best observed, in their own order."""
     if wanted is None:
         return np.sort(np.argsort(-counts, kind="stable")[:most])
-    if not len(positions := pd.unique(_labels.find(labels, wanted, axis))):
+    if not len(positions := pd.unique(find(labels, wanted, axis))):
         raise ValueError(f"No {axis} was asked for.")
     return positions
 

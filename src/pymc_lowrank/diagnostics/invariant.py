@@ -12,14 +12,14 @@ from pymc_lowrank.diagnostics.ranks import rank
 from pymc_lowrank.diagnostics.source import (
     as_posterior,
     by_draw,
-    latent_unit,
+    latent_scale,
     some_cells,
-    value_unit,
+    value_scale,
 )
 from pymc_lowrank.diagnostics.spectrum import spectra, typical_noise
-from pymc_lowrank.inference.extra import Extra
-from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.inference.trace import ALL
+from pymc_lowrank.results.extra import Extra
+from pymc_lowrank.results.posterior import Posterior
+from pymc_lowrank.results.trace import ALL
 
 CELLS, LEADING, LIKELIHOOD_CELLS = 40, 5, 10_000
 MCEM_STATS = "mcem_sigma", "mcem_a", "mcem_b"
@@ -40,7 +40,7 @@ def _is_sampled(posterior: Posterior, name: str) -> bool:
 def _noise(posterior: Posterior) -> dict[str, xr.DataArray]:
     found = {}
     if _is_sampled(posterior, "sigma") and "sigma" not in frozen_by_mcem(posterior):
-        found["sigma"] = by_draw(posterior, typical_noise(posterior) * value_unit(posterior))
+        found["sigma"] = by_draw(posterior, typical_noise(posterior) * value_scale(posterior))
     if _is_sampled(posterior, "nu"):
         found["nu"] = by_draw(posterior, posterior.values("nu"))
     if _is_sampled(posterior, "cutpoints") and posterior.values("cutpoints").shape[1] > 1:
@@ -51,7 +51,7 @@ def _noise(posterior: Posterior) -> dict[str, xr.DataArray]:
 
 
 def _singular_values(posterior: Posterior, components: int) -> xr.DataArray:
-    values = spectra(posterior)[:, :components] * latent_unit(posterior)
+    values = spectra(posterior)[:, :components] * latent_scale(posterior)
     if posterior.is_discrete:
         # Classes see z only against the noise, whose level rows and columns may move together.
         values /= typical_noise(posterior)[:, None]

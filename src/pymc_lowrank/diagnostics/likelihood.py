@@ -9,10 +9,10 @@ import xarray as xr
 
 from pymc_lowrank import _memory
 from pymc_lowrank.diagnostics.source import as_posterior, by_draw, some_cells
-from pymc_lowrank.inference.extra import Extra
-from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.inference.predictive import Predictive
-from pymc_lowrank.inference.trace import ALL
+from pymc_lowrank.likelihoods import Predictive
+from pymc_lowrank.results.extra import Extra
+from pymc_lowrank.results.posterior import Posterior
+from pymc_lowrank.results.trace import ALL
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO

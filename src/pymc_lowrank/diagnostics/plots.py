@@ -10,7 +10,7 @@ from pymc_lowrank.diagnostics.canvas import panels, whole_ticks
 from pymc_lowrank.diagnostics.invariant import frozen_by_mcem
 from pymc_lowrank.diagnostics.ranks import RANK_DRAWS, rank
 from pymc_lowrank.diagnostics.scores import score_cells
-from pymc_lowrank.diagnostics.source import as_posterior, latent_unit, thinned
+from pymc_lowrank.diagnostics.source import as_posterior, latent_scale, thinned
 from pymc_lowrank.diagnostics.threshold import signal_and_noise
 
 if TYPE_CHECKING:
@@ -45,9 +45,9 @@ def plot_spectrum(
     ax : matplotlib Axes, optional
     """
     posterior = as_posterior(fit)
-    draws, unit = thinned(posterior, RANK_DRAWS), latent_unit(posterior)
+    draws, scale = thinned(posterior, RANK_DRAWS), latent_scale(posterior)
     values, thresholds = signal_and_noise(posterior, draws)
-    values, threshold = values * unit, np.median(thresholds) * unit
+    values, threshold = values * scale, np.median(thresholds) * scale
     (lower, upper), name = _interval(values, ci_prob, ci_kind)
     median, numbers = np.median(values, axis=0), np.arange(1, posterior.truncation + 1)
     collection, (ax,) = panels(ax, 1, (5.5, 3.6))

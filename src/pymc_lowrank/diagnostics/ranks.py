@@ -10,7 +10,7 @@ from pymc_lowrank._checks import check_choice, check_count
 from pymc_lowrank.diagnostics.source import as_posterior, thinned
 from pymc_lowrank.diagnostics.spectrum import largest_rank, spectra
 from pymc_lowrank.diagnostics.threshold import signal_and_noise
-from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.results.posterior import Posterior
 
 RANK_DRAWS = 200
 _NEARLY_FULL = 0.9

@@ -7,14 +7,14 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from pymc_lowrank._checks import check_share
-from pymc_lowrank._labels import UnknownLabelError
+from pymc_lowrank.data.labels import UnknownLabelError
+from pymc_lowrank.data.limits import limit_at, read_limit
+from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.diagnostics.source import as_posterior
-from pymc_lowrank.inference.extra import Extra
-from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.inference.predictive import Predictive
-from pymc_lowrank.inference.trace import ALL
-from pymc_lowrank.models.limits import limit_at, read_limit
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.likelihoods import Predictive
+from pymc_lowrank.results.extra import Extra
+from pymc_lowrank.results.posterior import Posterior
+from pymc_lowrank.results.trace import ALL
 
 _COLUMNS = ["mean", "log_density", "crps", "below", "cdf"]
 

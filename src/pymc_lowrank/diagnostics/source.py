@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_lowrank._checks import check_count
-from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.results.posterior import Posterior
 
 
 def as_posterior(fit: Any) -> Posterior:
@@ -37,15 +37,15 @@ def some_cells(posterior: Posterior, most: int | None, random_seed: Any = 0) -> 
     return np.sort(np.random.default_rng(random_seed).choice(size, most, replace=False))
 
 
-def value_unit(posterior: Posterior) -> float:
+def value_scale(posterior: Posterior) -> float:
     """Return the size of one working unit in the data's, or 1 if it differs between columns."""
     scale = posterior.constant("scale")
     return 1.0 if np.ptp(scale) else float(scale[0])
 
 
-def latent_unit(posterior: Posterior) -> float:
-    """Return `value_unit` for the latent matrix, which has no units if it goes through a link."""
-    return 1.0 if "link" in posterior else value_unit(posterior)
+def latent_scale(posterior: Posterior) -> float:
+    """Return `value_scale` for the latent matrix, which has no units if it goes through a link."""
+    return 1.0 if "link" in posterior else value_scale(posterior)
 
 
 def labels(posterior: Posterior, dim: str) -> pd.Index:

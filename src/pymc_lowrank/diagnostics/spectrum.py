@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from pymc_lowrank._threads import run_chunks, single_threaded_blas
-from pymc_lowrank.diagnostics.source import as_posterior, by_draw, latent_unit
-from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.inference.trace import ALL
+from pymc_lowrank.diagnostics.source import as_posterior, by_draw, latent_scale
+from pymc_lowrank.results.posterior import Posterior
+from pymc_lowrank.results.trace import ALL
 
 DIMS = "row", "col"
 
@@ -142,6 +142,6 @@ def singular_values(fit: Any, *, weighted: bool = False) -> xr.DataArray:
         With dims chain, draw and component. ``az.eti`` or ``az.hdi`` of it gives intervals.
     """
     posterior = as_posterior(fit)
-    values = spectra(posterior, weighted=weighted) * latent_unit(posterior)
+    values = spectra(posterior, weighted=weighted) * latent_scale(posterior)
     components = np.arange(1, posterior.truncation + 1)
     return by_draw(posterior, values, component=components).rename("singular_value")

@@ -6,8 +6,8 @@ import numpy as np
 
 from pymc_lowrank.diagnostics.source import some_cells
 from pymc_lowrank.diagnostics.spectrum import largest_rank, spectra, typical_noise
-from pymc_lowrank.inference.posterior import Posterior
-from pymc_lowrank.inference.trace import ALL
+from pymc_lowrank.results.posterior import Posterior
+from pymc_lowrank.results.trace import ALL
 
 # A component weaker than sd * (mn)^(1/4) cannot be told from noise, and the posterior lets spare
 # components wander up to about there. This is the room left above it, and more under a Wishart

@@ -13,7 +13,7 @@ import xarray as xr
 from pymc_lowrank.diagnostics.invariant import frozen_by_mcem, invariants, leading
 from pymc_lowrank.diagnostics.ranks import Rank, rank
 from pymc_lowrank.diagnostics.source import as_posterior
-from pymc_lowrank.inference.posterior import Posterior
+from pymc_lowrank.results.posterior import Posterior
 
 _LEAST_DRAWS = 8
 # Each chain looks settled below the first R-hat, and together they are far apart above the second.

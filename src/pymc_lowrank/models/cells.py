@@ -9,14 +9,14 @@ import pymc as pm
 from pytensor.tensor import TensorVariable
 
 from pymc_lowrank._checks import check_count
+from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.data.scaling import Standardize, column_scaling
 from pymc_lowrank.models import factors, features, formulas, likelihoods, structure
 from pymc_lowrank.models.defaults import Choices, choose, recorded_constants
 from pymc_lowrank.models.formulas import AXES
 from pymc_lowrank.models.parts import Parts
 from pymc_lowrank.models.precision import require_double_precision
 from pymc_lowrank.models.priors import Prior
-from pymc_lowrank.observations import Observations
-from pymc_lowrank.scaling import Standardize, column_scaling
 
 
 class Cells(Parts):

@@ -15,8 +15,8 @@ import pymc as pm
 import xarray as xr
 
 from pymc_lowrank._checks import check_choice
-from pymc_lowrank.observations import Observations
-from pymc_lowrank.scaling import Standardize, choose_scaling
+from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.data.scaling import Standardize, choose_scaling
 
 PRESETS = ("auto", "paper")
 # Plain data, so that a file can record them. `priors.from_table` says how to read an entry.

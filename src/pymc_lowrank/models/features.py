@@ -12,10 +12,11 @@ import pymc as pm
 import xarray as xr
 from scipy import sparse
 
-from pymc_lowrank import _labels, _memory
-from pymc_lowrank._numbers import to_numbers
-from pymc_lowrank.models import joins
-from pymc_lowrank.observations import Observations
+from pymc_lowrank import _memory
+from pymc_lowrank.data import joins
+from pymc_lowrank.data.labels import show
+from pymc_lowrank.data.numbers import to_numbers
+from pymc_lowrank.data.observations import Observations
 
 MASK_RANK = 64
 MOST_FEATURES = 5000
@@ -127,9 +128,9 @@ def _encode(table: pd.DataFrame, dim: str, known: pd.Index | None = None) -> pd.
         elif kind.startswith(("date", "timedelta", "period")):
             new = {str(name): _days(column, kind)}
         else:
-            new = {str(name): _numbers(column, f"{dim} feature {_labels.show(name)}")}
+            new = {str(name): _numbers(column, f"{dim} feature {show(name)}")}
         if known is not None and not (new and known.isin(new).any()):
-            raise ValueError(f"The model has no {dim} feature {_labels.show(name)} of that type.")
+            raise ValueError(f"The model has no {dim} feature {show(name)} of that type.")
         parts |= new
         variables += [str(name)] * len(new)
     if len(variables) != len(parts):
@@ -153,7 +154,7 @@ def _days(column: pd.Series, kind: str) -> pd.Series:
 
 def _numbers(column: pd.Series, what: str) -> np.ndarray:
     def name_entry(position: int) -> str:
-        return f"{what} at {_labels.show(column.index[position])}"
+        return f"{what} at {show(column.index[position])}"
 
     numbers = to_numbers(column, name_entry)
     if np.isinf(numbers).any():
@@ -164,7 +165,7 @@ def _numbers(column: pd.Series, what: str) -> np.ndarray:
 def _check_width(count: int, width: int, dim: str, last: Any) -> None:
     if width > MOST_FEATURES:
         raise ValueError(
-            f"With {_labels.show(last)}, {dim}_features makes {width:,} features, and the limit is "
+            f"With {show(last)}, {dim}_features makes {width:,} features, and the limit is "
             f"{MOST_FEATURES:,}. Leave out names and identifiers."
         )
     _memory.require(24 * count * width, f"{width:,} features of {count:,} {dim}s")

@@ -8,10 +8,10 @@ from pytensor.tensor import TensorVariable
 from scipy.special import ndtri
 
 from pymc_lowrank._checks import check_choice
+from pymc_lowrank.data.limits import check_within, read_limit
+from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.models import formulas, priors
-from pymc_lowrank.models.limits import check_within, read_limit
 from pymc_lowrank.models.parts import Parts
-from pymc_lowrank.observations import Observations
 
 LIKELIHOODS = ("normal", "student_t", "binary", "ordinal", "monotone")
 NOISES = {"shared": (), "row": ("row",), "col": ("col",), "both": ("row", "col")}

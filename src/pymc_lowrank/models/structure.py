@@ -13,7 +13,7 @@ from pytensor.tensor.math import Sum
 from pymc_lowrank.models import conjugacy, formulas
 from pymc_lowrank.models.conjugacy import GaussianRows
 from pymc_lowrank.models.formulas import AXES, Axis
-from pymc_lowrank.models.graphs import (
+from pymc_lowrank.models.graph_queries import (
     Dependencies,
     bare,
     is_zero,

@@ -6,9 +6,9 @@ Nothing here reads the clock or the machine, so a seed gives the same run everyw
 from dataclasses import dataclass
 from typing import Any
 
+from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.diagnostics import Rank
 from pymc_lowrank.inference.gibbs.collapse import kernel_seconds
-from pymc_lowrank.observations import Observations
 
 # With max_rank=None, the truncations tried in turn while the data fills them.
 TRUNCATIONS = (32, 64, 128)

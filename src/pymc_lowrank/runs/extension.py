@@ -5,7 +5,7 @@ from typing import Any
 import xarray as xr
 
 from pymc_lowrank._checks import check_counts
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.runs import defaults, model_choice
 from pymc_lowrank.runs.console import Console
 from pymc_lowrank.runs.run import Resources, Run, saved_state

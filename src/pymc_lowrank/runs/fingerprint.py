@@ -10,10 +10,10 @@ import numpy as np
 import pymc as pm
 
 from pymc_lowrank.inference.gibbs.symbols import Point
-from pymc_lowrank.inference.graph import Formula
 from pymc_lowrank.inference.recorder import recorded_deterministics
 from pymc_lowrank.models.defaults import choices_of
-from pymc_lowrank.models.graphs import op_of, parameters
+from pymc_lowrank.models.evaluation import Formula
+from pymc_lowrank.models.graph_queries import op_of, parameters
 from pymc_lowrank.models.structure import Structure, UnsupportedModelError
 
 type Fingerprint = dict[str, list[float]]

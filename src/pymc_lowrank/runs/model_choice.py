@@ -9,9 +9,9 @@ import xarray as xr
 from pymc.backends.arviz import find_observations
 
 from pymc_lowrank import _memory, models
+from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.inference.recorder import constants
 from pymc_lowrank.models.defaults import Defaults, as_recorded, choices_of
-from pymc_lowrank.observations import Observations
 
 type ModelChoice = str | pm.Model | Callable[[Observations], pm.Model]
 

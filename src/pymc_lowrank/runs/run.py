@@ -9,17 +9,19 @@ from typing import Any
 import pymc as pm
 import xarray as xr
 
-from pymc_lowrank import _plain_data, diagnostics, storage
+from pymc_lowrank import diagnostics
 from pymc_lowrank._checks import check_counts
 from pymc_lowrank._threads import available_cores
 from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning, warn
+from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.inference.chains import Chain, Chains, Sharing, other_model
 from pymc_lowrank.inference.forks import can_fork
-from pymc_lowrank.inference.posterior import Posterior
 from pymc_lowrank.inference.recorder import Recorder
-from pymc_lowrank.inference.store import DrawStore, Folder
 from pymc_lowrank.models.defaults import choices_of
-from pymc_lowrank.observations import Observations
+from pymc_lowrank.results import storage
+from pymc_lowrank.results.draw_store import DrawStore, Folder
+from pymc_lowrank.results.posterior import Posterior
+from pymc_lowrank.results.storage import plain_data
 from pymc_lowrank.runs import defaults, fingerprint, model_choice
 from pymc_lowrank.runs.console import Console, log
 
@@ -52,7 +54,7 @@ def saved_state(idata: xr.DataTree) -> dict[str, Any]:
     """Read where the run behind a trace stopped."""
     if STATE_GROUP not in idata.children:
         raise ValueError("This trace has no sampler state. Only a fit from `complete` can go on.")
-    return _plain_data.unpack(idata[STATE_GROUP].to_dataset())
+    return plain_data.unpack(idata[STATE_GROUP].to_dataset())
 
 
 def _tree(groups: dict[str, xr.Dataset]) -> xr.DataTree:
@@ -228,7 +230,7 @@ class Run:
             "plan": dataclasses.asdict(self.plan),
             "chains": [chain.state for chain in self._chains],
         }
-        return {STATE_GROUP: _plain_data.pack(state)}
+        return {STATE_GROUP: plain_data.pack(state)}
 
     def trace(self) -> xr.DataTree:
         """Return the draws so far, with the data and the state to go on from."""

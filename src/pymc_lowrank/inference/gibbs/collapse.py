@@ -20,9 +20,9 @@ from pymc_lowrank.inference.gibbs.regression import Targets
 from pymc_lowrank.inference.gibbs.sides import GaussianSide, Side
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.inference.kernels.collapsed import Columns, Table, scan_columns
-from pymc_lowrank.inference.kernels.normals import standard_normals
-from pymc_lowrank.models.graphs import parameters
+from pymc_lowrank.kernels.collapsed import Columns, Table, scan_columns
+from pymc_lowrank.kernels.normals import standard_normals
+from pymc_lowrank.models.graph_queries import parameters
 
 # Beyond these limits the move costs more time, or memory, than it saves.
 MOST_COLUMNS, MOST_CELLS, LEAST_OBSERVED = 100, 4_000_000, 0.4

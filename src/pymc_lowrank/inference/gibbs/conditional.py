@@ -16,7 +16,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_lowrank.inference.gibbs.generic import slice_sample
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.inference.graph import Formula
+from pymc_lowrank.models.evaluation import Formula
 
 # Entries that depend on each other move one by one, and at most this many at a time.
 _MOST_ENTRIES = 8

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.models.graphs import parameters
+from pymc_lowrank.models.graph_queries import parameters
 
 
 class GammaPrior:

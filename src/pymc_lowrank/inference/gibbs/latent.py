@@ -9,7 +9,7 @@ from pymc_lowrank.inference.gibbs.regression import Targets
 from pymc_lowrank.inference.gibbs.sides import Side
 from pymc_lowrank.inference.gibbs.spectrum import Spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.inference.kernels import RowIndex, cell_products
+from pymc_lowrank.kernels import RowIndex, cell_products
 from pymc_lowrank.models.structure import UnsupportedModelError
 
 

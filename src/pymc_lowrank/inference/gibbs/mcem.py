@@ -5,7 +5,7 @@ import pytensor.tensor as pt
 from scipy.special import digamma, polygamma
 
 from pymc_lowrank.inference.gibbs.symbols import State
-from pymc_lowrank.models.graphs import parameters, same
+from pymc_lowrank.models.graph_queries import parameters, same
 from pymc_lowrank.models.structure import Structure
 
 WINDOW = 5

@@ -8,12 +8,12 @@ from pymc_lowrank.inference.gibbs.latent import constant
 from pymc_lowrank.inference.gibbs.likelihoods import Likelihood
 from pymc_lowrank.inference.gibbs.regression import Targets
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.inference.graph import Formula
-from pymc_lowrank.inference.kernels import truncated_normal
-from pymc_lowrank.inference.kernels.coordinates import link_table
-from pymc_lowrank.inference.kernels.hats import hat_moments
+from pymc_lowrank.kernels import truncated_normal
+from pymc_lowrank.kernels.coordinates import link_table
+from pymc_lowrank.kernels.knots import knot_moments
 from pymc_lowrank.models.conjugacy import exponential_rate
-from pymc_lowrank.models.graphs import parameters
+from pymc_lowrank.models.evaluation import Formula
+from pymc_lowrank.models.graph_queries import parameters
 
 _LINK_SCANS = 4
 # Each try on a component of the spectrum is a pass over the cells.
@@ -66,7 +66,7 @@ class Monotone(Likelihood):
         count = len(self._knots)
         position = np.interp(z, self._knots, np.arange(count))
         pieces = np.minimum(position.astype(np.intp), count - 2)
-        moments = hat_moments(pieces, position - pieces, precisions, self.values, count)
+        moments = knot_moments(pieces, position - pieces, precisions, self.values, count)
         diagonal, beside, linear = moments
         mean, sd, rates = prior(state)
         linear += np.diff(np.pad(rates + 0 * beside, 1))

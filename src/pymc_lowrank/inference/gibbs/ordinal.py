@@ -7,8 +7,8 @@ from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.likelihoods import Likelihood
 from pymc_lowrank.inference.gibbs.regression import Targets
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.inference.kernels import truncated_normal
-from pymc_lowrank.inference.kernels.hats import hat_moments
+from pymc_lowrank.kernels import truncated_normal
+from pymc_lowrank.kernels.knots import knot_moments
 
 
 class Ordinal(Likelihood):
@@ -48,7 +48,7 @@ class Ordinal(Likelihood):
             shares = np.where(classes == 0, 1.0, (values - lower) / (upper - lower))
             diagonal, beside, linear = (
                 part[1:-1]
-                for part in hat_moments(classes, shares, precisions, z - values, len(edges))
+                for part in knot_moments(classes, shares, precisions, z - values, len(edges))
             )
             counts = np.pad(self._counts, (0, len(edges)))[1 : len(cuts)]
             parts = {"old": cuts, "diagonal": diagonal, "beside": beside, "linear": linear}

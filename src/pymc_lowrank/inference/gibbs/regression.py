@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_lowrank._threads import run_chunks
-from pymc_lowrank.inference.kernels import RowIndex, RowUpdate, cell_products, draw_rows, solve_rows
-from pymc_lowrank.inference.kernels.coordinates import scan_rows, slice_rows
+from pymc_lowrank.kernels import RowIndex, RowUpdate, cell_products, draw_rows, solve_rows
+from pymc_lowrank.kernels.coordinates import scan_rows, slice_rows
 
 # Each new row is drawn with this correlation to the old one, to overshoot slow directions.
 RELAXATION = -0.5

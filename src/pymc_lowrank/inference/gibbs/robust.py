@@ -9,7 +9,7 @@ from pymc_lowrank.inference.gibbs.latent import constant
 from pymc_lowrank.inference.gibbs.likelihoods import Likelihood
 from pymc_lowrank.inference.gibbs.regression import Targets
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.inference.kernels import truncated_normal
+from pymc_lowrank.kernels import truncated_normal
 from pymc_lowrank.models import formulas
 
 

@@ -8,7 +8,7 @@ from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.regression import ElementwiseRegression, Regression
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, Spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.inference.kernels import RowUpdate
+from pymc_lowrank.kernels import RowUpdate
 from pymc_lowrank.models import structure
 
 

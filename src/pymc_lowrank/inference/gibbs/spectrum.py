@@ -8,8 +8,8 @@ from pymc_lowrank.inference.gibbs.conditional import Conditional
 from pymc_lowrank.inference.gibbs.generic import accept
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.inference.kernels import RowUpdate
-from pymc_lowrank.inference.kernels.truncated import scan_positive
+from pymc_lowrank.kernels import RowUpdate
+from pymc_lowrank.kernels.truncated import scan_positive
 from pymc_lowrank.models.structure import UnsupportedModelError
 
 # The dimension of the ball, or of each component's.

@@ -19,7 +19,7 @@ from pymc_lowrank._threads import available_cores, single_threaded_blas
 from pymc_lowrank.inference.gibbs import mcem, start
 from pymc_lowrank.inference.gibbs.sweep import Sweep
 from pymc_lowrank.inference.gibbs.symbols import Codec, Point, State, Symbols
-from pymc_lowrank.inference.graph import start_point
+from pymc_lowrank.models.evaluation import start_point
 from pymc_lowrank.models.structure import Structure, UnsupportedModelError, is_marked
 
 

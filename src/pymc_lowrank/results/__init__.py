@@ -1,0 +1,1 @@
+"""What is made of the draws: predictions, new rows, the file, and `Fit`."""

@@ -1,0 +1,107 @@
+"""The prior of a row that the model has not seen. Columns are the same with the names swapped."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_lowrank.models.formulas import Axis
+from pymc_lowrank.results.posterior import Posterior
+from pymc_lowrank.results.trace import ALL
+
+
+class RowPrior:
+    """Under each draw, a new row is its `mean` plus `colour` of standard normal coordinates.
+
+    A row's last coordinate is its offset, if the model has offsets.
+    """
+
+    def __init__(self, trace: Posterior, axis: Axis) -> None:
+        self.trace, self.axis = trace, axis
+        self.rank = trace.truncation
+        self.has_offset = f"{axis.dim}_offset" in trace
+        self.has_noise = f"{axis.dim}_noise" in trace
+        self.has_features = f"{axis.dim}_features" in trace
+        self.size = self.rank + self.has_offset
+        known = trace.constant(f"{axis.dim}_features") if self.has_features else None
+        self.root = self._factor_root(known)
+        # Divided by this, the kernel's own offset is a standard coordinate.
+        self.offset_sd = np.ones((trace.samples, 1))
+        if self.has_offset:
+            self.offset_sd = self._read(f"{axis.dim}_offset_sd", ALL)[:, None]
+        scales = (trace.values("d") if "d" in trace else 1) / self.offset_sd
+        scales = scales[..., None] if self.root.ndim == 3 else scales
+        self._whitener = (self.root * scales).astype(trace.factor_dtype, "C")
+
+    @cached_property
+    def constants(self) -> dict[Any, xr.DataArray]:
+        """The trace's constant data, which holds the features' encoding."""
+        return dict(self.trace.idata["constant_data"].data_vars)
+
+    def _read(self, name: str, draws: slice) -> np.ndarray:
+        if name not in self.trace:
+            raise ValueError(f"The trace has no {name!r}, so a new {self.axis.dim} has no prior.")
+        return self.trace.values(name, draws).astype(np.float64)
+
+    def _factor_root(self, features: np.ndarray | None) -> np.ndarray:
+        """Return a square root of each draw's covariance: a matrix, or else a diagonal."""
+        name = self.axis.factors
+        if f"{name}_precision" in self.trace:
+            return np.linalg.inv(np.linalg.cholesky(self._read(f"{name}_precision", ALL))).mT
+        # The ball has no prior for one more row. Its rows are close to independent normals.
+        sds = []
+        for block in self.trace.blocks():
+            gaps = self.trace.values(name, block) - self._regression(name, features, block)
+            sds.append(np.sqrt(np.einsum("smk,smk->sk", gaps, gaps) / gaps.shape[1]))
+        return np.concatenate(sds)
+
+    def _regression(self, name: str, features: np.ndarray | None, draws: slice) -> np.ndarray:
+        """Return the prior mean of factors or offsets, as samples x rows x coordinates."""
+        mean = np.zeros((1, 1, 1))
+        if f"{name}_mean" in self.trace:
+            shared = self._read(f"{name}_mean", draws)
+            mean = shared.reshape(len(shared), 1, -1)
+        if features is not None and f"{name}_coef" in self.trace:
+            coefficients = self.trace.values(f"{name}_coef", draws)
+            mean = mean + features.astype(coefficients.dtype) @ np.atleast_3d(coefficients)
+        return mean
+
+    def mean(self, count: int, features: np.ndarray | None) -> np.ndarray:
+        """Return the means of `count` new rows, as samples x rows x coordinates."""
+        mean = np.empty((self.trace.samples, count, self.size))
+        mean[..., : self.rank] = self._regression(self.axis.factors, features, ALL)
+        if self.has_offset:
+            mean[..., self.rank :] = self._regression(f"{self.axis.dim}_offset", features, ALL)
+        return mean
+
+    def colour(self, white: np.ndarray, draws: slice = ALL) -> np.ndarray:
+        """Turn standard coordinates into deviations from the mean."""
+        root, factors = self.root[draws], white[..., : self.rank]
+        factors = factors @ root.mT if root.ndim == 3 else factors * root[:, None]
+        if not self.has_offset:
+            return factors
+        return np.dstack([factors, white[..., -1] * self.offset_sd[draws]])
+
+    def whiten(self, partners: np.ndarray, draws: slice) -> np.ndarray:
+        """Turn the partners' factors into regressors for the standard coordinates, over `offset_sd`."""
+        root = self._whitener[draws]
+        return partners @ root if root.ndim == 3 else partners * root[:, None]
+
+    def noise_shape(self, draws: slice = ALL) -> np.ndarray:
+        """Return the shape, which is also the rate, of the Gamma prior on a row's precision."""
+        return self._read(f"{self.axis.dim}_noise_shape", draws).reshape(-1, 1)
+
+    def variables(self, rows: np.ndarray, precisions: np.ndarray) -> dict[str, xr.Variable]:
+        """Lay new rows out as the trace's own variables."""
+        dim, lead = self.axis.dim, (self.trace.chains, self.trace.draws)
+        arrays = {self.axis.factors: rows[..., : self.rank].astype(self.trace.factor_dtype, "C")}
+        if self.has_offset:
+            arrays[f"{dim}_offset"] = rows[..., -1].copy()
+        if self.has_noise:
+            arrays[f"{dim}_noise"] = precisions
+        dims = ("chain", "draw", dim, "component")
+        return {
+            name: xr.Variable(dims[: array.ndim + 1], array.reshape(*lead, *array.shape[1:]))
+            for name, array in arrays.items()
+        }

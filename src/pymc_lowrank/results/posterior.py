@@ -1,0 +1,247 @@
+"""The predictive distribution of any cells, read from a trace."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from pymc_lowrank import _memory
+from pymc_lowrank._threads import run_chunks
+from pymc_lowrank.data.limits import SIDES, limit_at
+from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.likelihoods import Continuous, Link, Noise, Ordinal, Predictive
+from pymc_lowrank.models.formulas import INTERCEPT
+from pymc_lowrank.results.extra import Extra, extra_table
+from pymc_lowrank.results.latent_cells import LatentCells
+from pymc_lowrank.results.trace import ALL, Trace
+
+# Cells x samples in one Predictive, few enough for its arrays to stay in the processor's cache.
+_PIECE = 1 << 16
+# The least memory given to the products from one pass over the draws.
+_PASS_BYTES = 1 << 26
+_NORMAL = Noise()
+
+type Piece = tuple[np.ndarray, Callable[[], Predictive]]
+
+
+class Posterior(Trace):
+    """A trace, read as a distribution over the cells of the matrix. It works in positions.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        The result of `pm.sample` or `complete`.
+    observations : Observations, optional
+        The training data, if at hand. Otherwise it is rebuilt from the trace when needed.
+    cores : int, optional
+        The most threads to compute on.
+    """
+
+    def __init__(
+        self, idata: xr.DataTree, observations: Observations | None = None, cores: int | None = None
+    ) -> None:
+        super().__init__(idata)
+        self.cores = cores
+        self._limits: dict[str, xr.Variable] = {}
+        if observations is not None:
+            if observations.shape != self.shape:
+                raise ValueError(
+                    f"The trace is of a {self.shape} matrix, and the data of {observations.shape}."
+                )
+            self.observations = observations
+
+    @cached_property
+    def observations(self) -> Observations:
+        """The training data, in its own units."""
+        values = np.asarray(self.idata["observed_data"]["x"])
+        if self.is_discrete:
+            values = self.constant("levels")[values.astype(np.intp)]
+        cells = (np.asarray(self.constant(f"{dim}_index"), np.int32) for dim in ("row", "col"))
+        rows, cols = cells
+        indexes = self.idata["posterior"].to_dataset()
+        labels = (indexes.get_index("row"), indexes.get_index("col"))
+        return Observations(rows, cols, values, *labels)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether the likelihood is binary or ordinal."""
+        return "cutpoints" in self
+
+    @property
+    def needs_extra(self) -> bool:
+        """Whether z has hand-written terms whose values the trace does not hold."""
+        return "extra_terms" in self.traits and INTERCEPT not in self
+
+    def replace(self, variables: Mapping[str, xr.Variable], observations: Observations) -> Self:
+        """Return a copy with some variables swapped, as when one side is of new rows."""
+        other = self.with_variables(variables)
+        other.observations, other._limits = observations, {}
+        return other
+
+    @cached_property
+    def _noise(self) -> Noise:
+        return Noise(self.values("nu").astype(np.float64)) if "nu" in self else _NORMAL
+
+    def family(self, draws: slice = ALL) -> Callable[[np.ndarray, np.ndarray, Any], Predictive]:
+        """Return the likelihood, as a function of z, the noise scales and the cells' columns."""
+        if self.is_discrete:
+            cutpoints = self.values("cutpoints", draws).astype(np.float64)
+            levels = self.constant("levels").astype(np.float64)
+            return lambda z, sd, cols: Ordinal(z, sd, cutpoints, levels)
+        noise, link = self._noise, None
+        if noise.nu is not None and draws != ALL:
+            noise = Noise(noise.nu[draws])
+        if "link" in self:
+            link = Link(*(np.array(self.values(v, draws), float) for v in ("link_knots", "link")))
+        loc, scale = self.constant("loc")[:, None], self.constant("scale")[:, None]
+        return lambda z, sd, cols: Continuous(z, sd, loc[cols], scale[cols], noise, link)
+
+    def limits(self, cells: Any) -> list[np.ndarray]:
+        """Return the lower and upper limits of some training cells, infinite if there are none."""
+        cols = self.observations.cols[cells]
+        return [
+            limit.values[cells] if limit.dims == ("cell",) else limit_at(limit, cols)
+            for limit in map(self.limit, SIDES)
+        ]
+
+    def limit(self, side: str) -> xr.Variable:
+        """Return the "lower" or "upper" limit, with no dims if it is the same everywhere."""
+        if side not in self or "censored" not in self.traits:
+            return xr.Variable((), SIDES[side] * np.inf)
+        if side not in self._limits:
+            limit = self._variables[side]
+            is_one = limit.size and limit.values.min() == limit.values.max()
+            self._limits[side] = xr.Variable((), limit.values.min()) if is_one else limit
+        return self._limits[side]
+
+    def at(
+        self, rows: ArrayLike, cols: ArrayLike, draws: slice = ALL, extra: Extra = None
+    ) -> Predictive:
+        """Return the distribution of some cells' true values. For many, use `map` or `chunks`.
+
+        Parameters
+        ----------
+        rows, cols : array of int
+            The cells' positions.
+        draws : slice
+            Which samples to use.
+        extra : number, array, DataArray or function, optional
+            The value of any hand-written terms; see `Fit.predict`.
+        """
+        ((_, build),) = next(self._passes(rows, cols, draws, extra, None, whole=True))
+        return build()
+
+    def at_observed(self, cells: Any = ALL, draws: slice = ALL, extra: Extra = None) -> Predictive:
+        """Return the distribution of some training cells as recorded, censoring included."""
+        cols = self.observations.cols[cells]
+        predictive = self.at(self.observations.rows[cells], cols, draws, extra)
+        return self.censor(predictive, *self.limits(cells))
+
+    def censor(self, predictive: Predictive, lower: np.ndarray, upper: np.ndarray) -> Predictive:
+        """Apply each cell's limits, if the model has censoring."""
+        if "censored" in self.traits and isinstance(predictive, Continuous):
+            return predictive.censor(lower, upper)
+        return predictive
+
+    def chunks(
+        self, rows: ArrayLike, cols: ArrayLike, draws: slice = ALL, extra: Extra = None
+    ) -> Iterator[tuple[np.ndarray, Predictive]]:
+        """Go through many cells in bounded memory, yielding their numbers and distribution."""
+        for pieces in self._passes(rows, cols, draws, extra, None):
+            for cells, build in pieces:
+                yield cells, build()
+
+    def map(
+        self,
+        function: Callable[[Predictive, np.ndarray], np.ndarray],
+        rows: ArrayLike,
+        cols: ArrayLike,
+        draws: slice = ALL,
+        extra: Extra = None,
+        threads: int | None = None,
+    ) -> np.ndarray:
+        """Gather ``function(predictive, cell_numbers)`` over all `chunks`, on several threads.
+
+        The function returns an array with one entry, or one row, per cell.
+        """
+        out, threads = None, threads or self.cores
+        for pieces in self._passes(rows, cols, draws, extra, threads):
+            if out is None:
+                cells, build = pieces.pop(0)
+                first = function(build(), cells)
+                out = np.empty((np.size(rows), *first.shape[1:]), first.dtype)
+                out[cells] = first
+
+            def work(i: int, pieces: list[Piece] = pieces, out: np.ndarray = out) -> None:
+                cells, build = pieces[i]
+                out[cells] = function(build(), cells)
+
+            run_chunks(work, len(pieces), threads)
+            pieces.clear()  # frees this pass's products before the next pass makes its own
+        assert out is not None
+        return out
+
+    def _passes(
+        self,
+        rows: ArrayLike,
+        cols: ArrayLike,
+        draws: slice,
+        extra: Extra,
+        threads: int | None,
+        whole: bool = False,
+    ) -> Iterator[list[Piece]]:
+        """Split the cells into passes over the draws, and each pass into cache-sized pieces."""
+        i, j = np.asarray(rows), np.asarray(cols)
+        if i.ndim != 1 or i.shape != j.shape:
+            raise ValueError("rows and cols must be one-dimensional and of one length.")
+        add_extra = self.extra_terms(extra, i, j)
+        family, samples = self.family(draws), len(range(self.samples)[draws])
+        if whole:
+            what = f"{len(i):,} cells under {samples:,} draws"
+            _memory.require(20 * len(i) * samples, what, "Use `map` or `chunks`.")
+            order, span, piece = np.arange(len(i)), len(i) + 1, len(i) + 1
+        else:
+            # Large draws, which may be on disk, get larger passes so that they are read less often.
+            wanted = min(self.sample_bytes * samples // 4, _memory.available() // 8)
+            span = max(wanted, _PASS_BYTES) // (samples * self.factor_dtype.itemsize + 32)
+            order, piece = np.argsort(i, kind="stable"), max(_PIECE // samples, 1)
+
+        def one_pass(cells: np.ndarray) -> list[Piece]:
+            latent = LatentCells(self, i[cells], j[cells], draws, threads or self.cores)
+
+            def cut(part: slice) -> Piece:
+                def build() -> Predictive:
+                    z = latent.z(part)
+                    if add_extra:
+                        z += add_extra(cells[part])[:, draws]
+                    return family(z, latent.sd(part), j[cells[part]])
+
+                return cells[part], build
+
+            return [cut(slice(k, k + piece)) for k in range(0, len(cells) or 1, piece)]
+
+        for start in range(0, len(i) or 1, span):
+            yield one_pass(order[start : start + span])
+
+    def extra_terms(
+        self, extra: Extra, rows: np.ndarray, cols: np.ndarray
+    ) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Turn `extra` into a function from cell numbers to cells x samples, if there is any."""
+        if extra is None and INTERCEPT in self:
+            extra = self.values(INTERCEPT)[None]
+        if extra is None:
+            if self.needs_extra:
+                raise ValueError(
+                    "This model has hand-written terms that the trace cannot predict. Pass their "
+                    "value for these cells as `extra`, or `extra=0` to leave them out."
+                )
+            return None
+        if not callable(extra):
+            return extra_table(extra, len(rows), self.samples).__getitem__
+        row_labels, col_labels = self.observations.row_labels, self.observations.col_labels
+        return lambda cells: extra_table(
+            extra(row_labels[rows[cells]], col_labels[cols[cells]]), len(cells), self.samples
+        )
