@@ -11,7 +11,7 @@ import pymc as pm
 from scipy import stats
 
 import pymc_lowrank as plr
-from pymc_lowrank.models.evaluation import Formula, start_point
+from pymc_lowrank.graphs.evaluation import Formula, start_point
 
 SHAPE, RANK, DRAWS, BINS = (12, 10), 3, 19, 10
 

@@ -14,8 +14,8 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 import pymc_lowrank as plr
+from pymc_lowrank.graphs.evaluation import start_point
 from pymc_lowrank.inference.recorder import Recorder
-from pymc_lowrank.models.evaluation import start_point
 
 
 def report(name, posterior, seconds, recorder):

@@ -18,7 +18,7 @@ import pandas as pd
 import pymc as pm
 
 import pymc_lowrank as plr
-from pymc_lowrank.models.evaluation import Formula
+from pymc_lowrank.graphs.evaluation import Formula
 from pymc_lowrank.results.storage.plain_data import unpack
 
 FOLDER = Path(__file__).parent / "storage"

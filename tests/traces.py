@@ -1,4 +1,7 @@
-"""Traces made by hand, so that prediction can be tested without sampling."""
+"""Traces made by hand, so that prediction can be tested without sampling.
+
+They have `traits` and no description, so that a test can add a variable by its name alone.
+"""
 
 import numpy as np
 import xarray as xr

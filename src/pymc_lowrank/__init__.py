@@ -1,7 +1,15 @@
 """Bayesian matrix completion on PyMC."""
 
 from pymc_lowrank import _read_only  # noqa: F401  # isort: skip
-from pymc_lowrank import baselines, comparison, diagnostics, inference, models, synthetic
+from pymc_lowrank import (
+    baselines,
+    comparison,
+    diagnostics,
+    inference,
+    likelihoods,
+    models,
+    synthetic,
+)
 from pymc_lowrank._warnings import ConvergenceWarning, DataWarning, TruncationWarning
 from pymc_lowrank.comparison import compare
 from pymc_lowrank.completion import complete, load
@@ -22,6 +30,7 @@ __all__ = [
     "complete",
     "diagnostics",
     "inference",
+    "likelihoods",
     "load",
     "models",
     "synthetic",

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_lowrank import likelihoods
 from pymc_lowrank._checks import check_count, check_counts
 from pymc_lowrank.data.frames import as_pandas
 from pymc_lowrank.data.observations import Observations
@@ -109,6 +110,8 @@ def complete(
     seed = _integer_seed(random_seed)
     options = {"model": name, "max_rank": max_rank}
     options |= {key: as_pandas(value) for key, value in model_options.items()}
+    if "likelihood" in options:
+        options["likelihood"] = likelihoods.find(model_options["likelihood"]).name
     options |= {"scheme": scheme, "hyperparameters": hyperparameters, "chains": chains}
     options |= {"draws": draws, "tune": tune, "sweeps": sweeps}
     options["random_seed"] = None if random_seed is None else seed
@@ -160,7 +163,7 @@ def _read_checkpoint(
         return None
     saved = storage.read(path)
     # What the call leaves out means what it meant when the run began.
-    began = {"likelihood": "normal", "mask_features": False, "defaults": "auto"}
+    began = {"likelihood": likelihoods.DEFAULT, "mask_features": False, "defaults": "auto"}
     began |= (saved_state(saved.idata)["defaults"] or {}) if options["model"] else saved.options
     given = {
         name: value for name, value in asked.items() if value is not None or name in RUN_OPTIONS

@@ -6,7 +6,7 @@ from scipy.special import expit
 from pymc_lowrank import Observations
 from pymc_lowrank._warnings import ConvergenceWarning
 from pymc_lowrank.baselines import MMC, DivergenceError, SoftImpute, lpav
-from pymc_lowrank.baselines.link import MAX_KNOTS, Link
+from pymc_lowrank.baselines.link import MAX_KNOTS, IsotonicLink
 from pymc_lowrank.synthetic import low_rank
 
 
@@ -111,7 +111,9 @@ def test_the_pooled_link_of_many_cells_is_close_to_the_exact_one():
     z = rng.normal(size=20 * MAX_KNOTS)
     x = np.tanh(3 * z) + 0.3 * rng.normal(size=len(z))
     grid = np.linspace(-6, 6, 500)
-    np.testing.assert_allclose(Link.fit(z, x, 2.0)(grid), Link.exact(z, x, 2.0)(grid), atol=5e-3)
+    np.testing.assert_allclose(
+        IsotonicLink.fit(z, x, 2.0)(grid), IsotonicLink.exact(z, x, 2.0)(grid), atol=5e-3
+    )
 
 
 def test_a_step_that_is_too_long_is_reported():

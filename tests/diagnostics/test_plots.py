@@ -59,14 +59,14 @@ def test_the_mcem_plot_shows_each_chains_path_or_says_why_not():
 
 
 @pytest.mark.parametrize(("noise", "inside"), [(1, True), (1.5, False)])
-def test_the_calibration_curve_leaves_its_envelope_only_if_it_should(noise, inside):
+def test_the_calibration_plot_rejects_uniformity_only_if_it_should(noise, inside):
     idata, *_ = planted(draws=5, spread=0)
     truth = products(idata)[0, 0]
     test = truth + noise * np.random.default_rng(5).normal(size=truth.shape)
     idata["posterior"].coords.update({"row": range(40), "col": range(30)})
     for ax in drawn(diagnostics.plot_calibration(idata, test)):
-        envelope, curve = ax.collections[0].get_paths()[0], ax.lines[-1].get_xydata()
-        assert envelope.contains_points(curve[1:-1]).all() == inside
+        p_value = float(ax.texts[0].get_text().removeprefix("p=").partition("(")[0])
+        assert (p_value > 0.01) == inside
 
 
 def test_heat_maps_show_the_cells_asked_for_with_labels_as_plain_text():

@@ -101,6 +101,7 @@ def test_pmf_says_that_it_infers_no_rank():
 def test_heavy_tails_move_the_threshold_by_their_fisher_information():
     idata, *_ = planted(draws=10)
     normal = signal_and_noise(Posterior(idata))[1]
+    idata, *_ = planted(draws=10, traits=["student_t"])
     idata["posterior"]["nu"] = xr.full_like(idata["posterior"]["sigma"], 3.0)
     ratios = signal_and_noise(Posterior(idata))[1] / normal
     assert abs(ratios.mean() - np.sqrt((3 + 3) / (3 + 1))) < 4 * ratios.std() / np.sqrt(20)

@@ -10,9 +10,9 @@ from arviz_stats.base import array_stats
 from small_models import SPECTRA, adaptive, bpmf, by_hand, pmf, relaxed, small_model
 
 from pymc_lowrank._threads import single_threaded_blas
+from pymc_lowrank.graphs.evaluation import Formula, start_point
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.models import priors
-from pymc_lowrank.models.evaluation import Formula, start_point
 
 LIMIT = 4.5
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "cores": 1, "chains": 1}

@@ -24,12 +24,12 @@ from small_models import (
 )
 
 from pymc_lowrank._threads import single_threaded_blas
+from pymc_lowrank.graphs.evaluation import Formula
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.inference.gibbs import collapse, spectrum
 from pymc_lowrank.inference.gibbs.symbols import Symbols
 from pymc_lowrank.kernels import blocks
 from pymc_lowrank.models import priors
-from pymc_lowrank.models.evaluation import Formula
 from pymc_lowrank.models.structure import Structure
 
 # About 1,500 statistics are checked in all; by chance one would pass this once in 100 runs.
@@ -39,14 +39,13 @@ REPLICATES = int(os.environ.get("JOINT_TEST_REPLICATES", 1000))
 
 def quantities(state, sweep, x, log_priors):
     """Give each variable, its log prior given its parents, and the fit to x."""
-    z, likelihood = sweep.latent(state, 1), sweep.likelihood
-    if "link_steps" in state:
-        z = np.interp(z, likelihood._knots, likelihood._link(state))
-    x = getattr(likelihood, "values", x)
-    precisions = sweep.noise.precisions(state, sweep.latent.rows, sweep.latent.cols)
+    cells, x = sweep.likelihood.cells(state, sweep.latent(state, 1)[:, None]), x[:, None]
+    z, x = cells.z, (x - cells.loc) / cells.scale
+    if cells.is_scaled:
+        z = cells.centre()
     found = {name: value for name, value in state.items() if "." not in name}
     found |= {f"logp {name}": v for name, v in zip(list(found), log_priors(state), strict=True)}
-    return found | {"z": z, "error": (z - x) * np.sqrt(precisions), "agreement": z * x}
+    return found | {"z": z, "error": (z - x) / cells.sd, "agreement": z * x}
 
 
 def whole_sweep(sweep, state, rng):

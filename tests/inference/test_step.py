@@ -10,11 +10,11 @@ from scipy import optimize, stats
 from small_models import by_hand, small_model
 
 from pymc_lowrank import models, synthetic
+from pymc_lowrank.graphs.evaluation import Formula, start_point
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.inference.gibbs import mcem
 from pymc_lowrank.inference.gibbs.conditional import Conditional
 from pymc_lowrank.inference.gibbs.symbols import Symbols
-from pymc_lowrank.models.evaluation import Formula, start_point
 from pymc_lowrank.models.structure import Structure
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False}

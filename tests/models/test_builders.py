@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import stats
 
 from pymc_lowrank import Observations, models, synthetic
-from pymc_lowrank.models.evaluation import Formula, start_point
+from pymc_lowrank.graphs.evaluation import Formula, start_point
 
 DATA = synthetic.low_rank(12, 9, 2, noise=0.3, missing=0.3, random_seed=0)
 FRAME = pd.DataFrame(50 + 10 * DATA.matrix, list("abcdefghijkl"), list("rstuvwxyz"))
@@ -128,7 +128,7 @@ def test_limits_mean_the_same_however_they_are_given():
     assert logp(caps, capped.astype("float32")) == pytest.approx(expected, rel=1e-5)
 
 
-def test_a_hand_written_model_must_hold_the_product_and_keep_reserved_names_free():
+def test_a_hand_written_model_must_hold_the_product():
     with pm.Model():
         cells = models.Cells(FRAME, 2)
         with pytest.raises(ValueError, match="needs a variable 'U'"):
@@ -137,6 +137,3 @@ def test_a_hand_written_model_must_hold_the_product_and_keep_reserved_names_free
         pm.Normal("V", dims=("col", "component"))
         with pytest.raises(ValueError, match="one term"):
             cells.observe(2 * cells.product())
-        pm.Exponential("nu", 1)
-        with pytest.raises(ValueError, match="'nu' is kept"):
-            cells.observe(cells.product())

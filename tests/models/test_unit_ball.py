@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 
+from pymc_lowrank.graphs.evaluation import Formula
 from pymc_lowrank.models import UnitBall
-from pymc_lowrank.models.evaluation import Formula
 from pymc_lowrank.models.unit_ball import UnitBallTransform
 
 y, transform = pt.dvector("y"), UnitBallTransform()

@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.special import logsumexp
 from traces import LIKELIHOODS, every_cell, expected, fake_trace, flat, recorded_cdf
 
+from pymc_lowrank import likelihoods
 from pymc_lowrank.data.observations import Observations
-from pymc_lowrank.likelihoods import Noise
 from pymc_lowrank.results import posterior, trace
 from pymc_lowrank.results.fit import Fit
 
@@ -101,9 +101,9 @@ def test_a_censored_value_has_the_mass_beyond_its_limit_and_predictions_do_not_s
 def test_quantiles_are_found_however_far_apart_the_draws_are(spread, level, heavy, seed):
     rng = np.random.default_rng(seed)
     centre, sd = spread * rng.normal(size=(3, 8)), rng.lognormal(size=(3, 8))
-    noise = Noise(rng.uniform(1, 9, 8) if heavy else None)
-    x = noise.mixture_quantile(centre, sd, level)
-    assert noise.cdf((x[:, None] - centre) / sd).mean(axis=1) == pytest.approx(level, abs=2e-4)
+    family, one = likelihoods.find("student_t" if heavy else "normal"), np.ones((1, 1))
+    cells = family(centre, sd, 0 * one, one, {"nu": rng.uniform(1, 9, 8)})
+    assert cells.cdf(cells.summary([level])[:, 2]).mean(axis=1) == pytest.approx(level, abs=2e-4)
 
 
 def test_results_do_not_depend_on_how_the_work_is_cut_up(monkeypatch):

@@ -35,7 +35,7 @@ def _on_grid(
 
 
 @dataclass(frozen=True)
-class Link:
+class IsotonicLink:
     """A non-decreasing, piecewise linear function that is flat outside its knots."""
 
     knots: np.ndarray

@@ -13,7 +13,7 @@ from pymc_lowrank.baselines.base import Baseline
 from pymc_lowrank.baselines.cells import ScaledCells
 from pymc_lowrank.baselines.estimate import Estimate
 from pymc_lowrank.baselines.iteration import Iterate, Stopping
-from pymc_lowrank.baselines.link import Link
+from pymc_lowrank.baselines.link import IsotonicLink
 from pymc_lowrank.baselines.plots import plot_link
 from pymc_lowrank.baselines.proximal import MOMENTUM_WINDOW, ProximalDescent
 from pymc_lowrank.baselines.search import Settings
@@ -104,7 +104,7 @@ class MMC(Baseline):
             u, d, v = leading_svd(cells.matrix(cells.values / cells.density), rank, rng)
             estimate = replace(Estimate.zero(cells.shape), u=u, d=d, v=v)
             z = estimate.latent(cells.rows, cells.cols)
-            link = Link.exact(z, cells.values, self.lipschitz)
+            link = IsotonicLink.exact(z, cells.values, self.lipschitz)
             squares = float(np.square(cells.values - link(z)).sum())
             yield Iterate(replace(estimate, link=link), squares / 2, squares, final=True)
             return
@@ -112,11 +112,11 @@ class MMC(Baseline):
         ridge = self._offset_ridge(penalty)
         curvature = self.lipschitz ** (1 if self.method == "calibrated" else 2)
         descent = ProximalDescent(cells, start, rank, ridge, rng, self.step, curvature)
-        fitted = start.link if isinstance(start.link, Link) else None
+        fitted = start.link if isinstance(start.link, IsotonicLink) else None
         while True:
             shares = np.append(_shares(descent.estimate.d), 0.0)
             descent.advance(partial(self._pull, cells, fitted), penalty / (1 + shares))
-            fitted = Link.fit(descent.latent, cells.values, self.lipschitz)
+            fitted = IsotonicLink.fit(descent.latent, cells.values, self.lipschitz)
             estimate = replace(descent.estimate, link=fitted)
             residual = cells.values - fitted(descent.latent)
             squares = float(residual @ residual)
@@ -124,7 +124,7 @@ class MMC(Baseline):
             cost += estimate.offset_cost(ridge)
             yield Iterate(estimate, squares / 2 + cost, squares)
 
-    def _pull(self, cells: ScaledCells, link: Link | None, z: np.ndarray) -> np.ndarray:
+    def _pull(self, cells: ScaledCells, link: IsotonicLink | None, z: np.ndarray) -> np.ndarray:
         if link is None:
             return cells.values - self.lipschitz * z
         residual = cells.values - link(z)

@@ -12,17 +12,23 @@ if TYPE_CHECKING:
 def panels(ax: Any, count: int, size: tuple[float, float]) -> tuple["PlotCollection", np.ndarray]:
     """Make a row of panels, each of this size in inches, unless `ax` supplies them."""
     import matplotlib.pyplot as plt
-    from arviz_plots import PlotCollection
 
     if ax is None:
         ax = plt.subplots(1, count, figsize=(size[0] * count, size[1]), layout="constrained")[1]
     axes = np.ravel(np.array(ax, dtype=object))
     if len(axes) != count:
         raise ValueError(f"This plot has {count} panel(s), and `ax` holds {len(axes)}.")
-    figure = np.array(axes[0].get_figure(root=True), dtype=object)
     plots = xr.DataArray(axes, {"panel": np.arange(count)})
+    return as_collection(xr.Dataset(coords=plots.coords), plots), axes
+
+
+def as_collection(data: xr.Dataset, plots: Any) -> "PlotCollection":
+    """Let ArviZ draw on some axes."""
+    from arviz_plots import PlotCollection
+
+    figure = np.array(np.ravel(plots)[0].get_figure(root=True), dtype=object)
     viz = xr.DataTree(xr.Dataset({"figure": figure, "plot": plots}))
-    return PlotCollection(xr.Dataset(coords=plots.coords), viz, backend="matplotlib"), axes
+    return PlotCollection(data, viz, backend="matplotlib")
 
 
 def whole_ticks(axis: Any) -> None:

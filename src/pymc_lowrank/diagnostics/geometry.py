@@ -27,8 +27,8 @@ def gram(fit: Any, components: int | None = None) -> xr.DataArray:
     -------
     DataArray
         ``U.T @ U`` and ``V.T @ V`` for up to 200 draws, with dims sample, side, component and
-        component_bis. Signs are arbitrary, so take ``abs`` before averaging. Models with no
-        spectrum `d` give their factors no set length, and get cosines.
+        component_bis. Signs are arbitrary, so take ``abs`` before averaging. Factors that
+        are not in the unit ball have no set length, and get cosines.
     """
     posterior = as_posterior(fit)
     components = live_components(posterior, components)
@@ -37,8 +37,9 @@ def gram(fit: Any, components: int | None = None) -> xr.DataArray:
         sizes = np.linalg.norm(left, axis=0) * np.linalg.norm(right, axis=0)
         live = np.argsort(-sizes)[:components]
         sides = [posterior.values(name, slice(sample, sample + 1))[0][:, live] for name in "UV"]
-        if "d" not in posterior:
-            sides = [side / np.linalg.norm(side, axis=0).clip(1e-30) for side in sides]
+        for i, dim in enumerate(DIMS):
+            if posterior.description.sides[dim] != "ball":
+                sides[i] = sides[i] / np.linalg.norm(sides[i], axis=0).clip(1e-30)
         return [side.T @ side for side in sides]
 
     draws, numbers = thinned(posterior, RANK_DRAWS), np.arange(1, components + 1)

@@ -32,34 +32,19 @@ def frozen_by_mcem(posterior: Posterior) -> list[str]:
     return [name.removeprefix("mcem_") for name in ran]
 
 
-def _is_sampled(posterior: Posterior, name: str) -> bool:
-    variable = posterior.get(name)
-    return variable is not None and "draw" in variable.dims
-
-
-def _noise(posterior: Posterior) -> dict[str, xr.DataArray]:
-    found = {}
-    if _is_sampled(posterior, "sigma") and "sigma" not in frozen_by_mcem(posterior):
+def _parameters(posterior: Posterior, components: int) -> dict[str, xr.DataArray]:
+    """Follow the noise, the likelihood's own parameters and the leading singular values."""
+    found, cells = {}, posterior.at_observed(some_cells(posterior, 1000), extra=0)
+    if "draw" in posterior.variable("sigma").dims and "sigma" not in frozen_by_mcem(posterior):
         found["sigma"] = by_draw(posterior, typical_noise(posterior) * value_scale(posterior))
-    if _is_sampled(posterior, "nu"):
-        found["nu"] = by_draw(posterior, posterior.values("nu"))
-    if _is_sampled(posterior, "cutpoints") and posterior.values("cutpoints").shape[1] > 1:
-        # The cut points and the offsets can shift together, so only the gaps are identified.
-        gaps = np.diff(posterior.values("cutpoints")) / typical_noise(posterior)[:, None]
-        found["cutpoint_gap"] = by_draw(posterior, gaps, gap=np.arange(1, gaps.shape[1] + 1))
-    return found
-
-
-def _singular_values(posterior: Posterior, components: int) -> xr.DataArray:
+    if any("draw" in posterior.variable(name).dims for name in cells.parameters):
+        for name, values in cells.invariants().items():
+            entries = {f"{name}_{i}": np.arange(1, n + 1) for i, n in enumerate(values.shape[1:])}
+            found |= {name: by_draw(posterior, values, **entries)} if values.size else {}
     values = spectra(posterior)[:, :components] * latent_scale(posterior)
-    if posterior.is_discrete:
-        # Classes see z only against the noise, whose level rows and columns may move together.
-        values /= typical_noise(posterior)[:, None]
-    elif "link" in posterior:
-        # A learned link undoes any stretching of z.
-        z = posterior.at_observed(some_cells(posterior, 1000), extra=0).z
-        values /= z.std(axis=0).clip(np.finfo(float).tiny)[:, None]
-    return by_draw(posterior, values, component=np.arange(1, components + 1))
+    values /= np.reshape(cells.yardstick(), (-1, 1))
+    found["singular_value"] = by_draw(posterior, values, component=np.arange(1, components + 1))
+    return found
 
 
 def _predictions(posterior: Posterior, cells: int, extra: Extra) -> xr.DataArray:
@@ -139,8 +124,7 @@ def invariants(
     check_count("components", components, most=posterior.truncation)
     check_count("cells", cells)
     partial = extra is None and posterior.needs_extra
-    found = _named(posterior, var_names) | _noise(posterior)
-    found["singular_value"] = _singular_values(posterior, components)
+    found = _named(posterior, var_names) | _parameters(posterior, components)
     if not partial:
         found["log_likelihood"] = _log_likelihood(posterior, max_cells, extra)
     found["prediction"] = _predictions(posterior, cells, 0 if partial else extra)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_lowrank import _memory
 from pymc_lowrank.diagnostics.source import as_posterior, by_draw, some_cells
-from pymc_lowrank.likelihoods import Predictive
+from pymc_lowrank.likelihoods import Family
 from pymc_lowrank.results.extra import Extra
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.trace import ALL
@@ -34,7 +34,7 @@ def map_log_likelihood(
     if not (extra is None or callable(extra) or np.ndim(extra) == 0):
         raise TypeError("`extra` must be a number, or a function of (row labels, column labels).")
 
-    def piece(at: Predictive, part: np.ndarray) -> np.ndarray:
+    def piece(at: Family, part: np.ndarray) -> np.ndarray:
         numbers = cells[part]
         recorded = posterior.censor(at, *posterior.limits(numbers))
         return function(recorded.logpdf(data.values[numbers]), numbers)

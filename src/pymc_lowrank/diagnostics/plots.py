@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import xarray as xr
 
-from pymc_lowrank._checks import check_choice, check_share
-from pymc_lowrank.diagnostics.canvas import panels, whole_ticks
+from pymc_lowrank._checks import check_choice
+from pymc_lowrank.diagnostics.canvas import as_collection, panels, whole_ticks
 from pymc_lowrank.diagnostics.invariant import frozen_by_mcem
 from pymc_lowrank.diagnostics.ranks import RANK_DRAWS, rank
 from pymc_lowrank.diagnostics.scores import score_cells
@@ -51,7 +51,7 @@ def plot_spectrum(
     (lower, upper), name = _interval(values, ci_prob, ci_kind)
     median, numbers = np.median(values, axis=0), np.arange(1, posterior.truncation + 1)
     collection, (ax,) = panels(ax, 1, (5.5, 3.6))
-    inferred = "fixed_rank" not in posterior.traits
+    inferred = not posterior.description.has_fixed_rank
     live = median > threshold if inferred else numbers > 0
     size = 5 if len(numbers) < 50 else 2.5
     for shown, colour, label in (live, "C0", f"median, {name}"), (~live, "0.6", None):
@@ -127,36 +127,33 @@ def plot_calibration(
 ) -> "PlotCollection":
     """Plot how far held-out PIT values are from uniform, and intervals from their coverage.
 
-    Both curves stay within the grey envelope if the fit is calibrated.
+    Both are ArviZ's Δ-ECDF plots. If its test rejects uniformity, it marks the points at fault.
 
     Parameters
     ----------
     fit : Fit or DataTree
     test : Observations, or anything that `Observations.from_matrix` takes
     envelope_prob : float, optional
-        The probability that a calibrated curve never leaves the envelope. The default comes from
-        ``az.rcParams``.
+        The probability that a calibrated fit passes. The default comes from ``az.rcParams``.
     ax : two matplotlib Axes, optional
     **kwargs
         For `score_cells`.
     """
-    from arviz import rcParams
-    from arviz_stats import ecdf_utils
+    from arviz_plots import plot_ecdf_pit
 
-    prob = rcParams["stats.envelope_prob"] if envelope_prob is None else envelope_prob
-    check_share("envelope_prob", prob)
-    pit = score_cells(fit, test, **kwargs)["pit"].to_numpy()
-    grid, rng = np.linspace(0, 1, 101)[1:-1], np.random.default_rng(0)
-    # The level needed at each point hardly changes beyond a few thousand values.
-    level = ecdf_utils.simulate_confidence_bands(min(len(pit), 5000), 1, grid, prob, 1000, rng)
-    band = np.nan_to_num(ecdf_utils.get_pointwise_confidence_band(level, len(pit), grid))
+    pit = xr.Dataset({"pit": ("cell", score_cells(fit, test, **kwargs)["pit"].to_numpy())})
     collection, axes = panels(ax, 2, (4.4, 3.2))
-    for ax, values in zip(axes, (pit, np.abs(2 * pit - 1)), strict=True):
-        ax.fill_between(grid, *(band - grid), color="0.88", label=f"{prob:.0%} envelope")
-        ax.axhline(0, color="0.5", linewidth=0.8)
-        ax.margins(y=0.15)
-        ax.plot(grid, ecdf_utils.compute_ecdf(values, grid) - grid, color="C0")
-    axes[0].set(xlabel="PIT", ylabel="ECDF − uniform", xlim=(0, 1))
-    axes[1].set(xlabel="interval probability", ylabel="coverage − probability", xlim=(0, 1))
-    axes[0].legend(frameon=False, fontsize="small")
+    for ax, coverage in zip(axes, (False, True), strict=True):
+        plot_ecdf_pit(
+            xr.DataTree.from_dict({"test": pit}),
+            group="test",
+            sample_dims="cell",
+            envelope_prob=envelope_prob,
+            coverage=coverage,
+            plot_collection=as_collection(pit, ax),
+            visuals={"title": False},
+        )
+        ax.set_ylim(np.multiply(ax.get_ylim(), 1.3))  # room for the p-value above the curve
+    axes[0].set_ylabel("ECDF − uniform")
+    axes[1].set_ylabel("coverage − probability")
     return collection

@@ -74,7 +74,7 @@ def rank(fit: Any, *, rule: Literal["threshold", "ratio"] = "threshold") -> Rank
     check_choice("rule", rule, ("threshold", "ratio"))
     posterior = as_posterior(fit)
     truncation, draws = posterior.truncation, thinned(posterior, RANK_DRAWS)
-    inferred = "fixed_rank" not in posterior.traits
+    inferred = not posterior.description.has_fixed_rank
     if not inferred:
         ranks = np.array([truncation])
     elif rule == "ratio":

@@ -11,7 +11,7 @@ from pymc_lowrank.data.labels import UnknownLabelError
 from pymc_lowrank.data.limits import limit_at, read_limit
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.diagnostics.source import as_posterior
-from pymc_lowrank.likelihoods import Predictive
+from pymc_lowrank.likelihoods import Family
 from pymc_lowrank.results.extra import Extra
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.trace import ALL
@@ -41,7 +41,7 @@ def _test_limits(
 ) -> list[np.ndarray]:
     """Give the censoring limits at the test cells: those `given`, or else the model's."""
     posterior = as_posterior(fit)
-    if "censored" not in posterior.traits and any(limit is not None for limit in given.values()):
+    if not posterior.description.is_censored and any(limit is not None for limit in given.values()):
         raise ValueError("`lower` and `upper` are for a model that was fitted with censoring.")
 
     def at_cells(side: str, limit: Any) -> np.ndarray:
@@ -62,17 +62,16 @@ def _cell_scores(
     posterior = as_posterior(fit)
     rows, cols = _locate(posterior, test)
     lower, upper = _test_limits(fit, test, cols, limits)
-    has_atoms = posterior.is_discrete or "censored" in posterior.traits
     seed = int(rng.integers(1 << 62))
 
-    def piece(at: Predictive, cells: np.ndarray) -> np.ndarray:
+    def piece(at: Family, cells: np.ndarray) -> np.ndarray:
         x, recorded = test.values[cells], posterior.censor(at, lower[cells], upper[cells])
         mean = at.average().clip(lower[cells], upper[cells])
         density = logsumexp(recorded.logpdf(x), axis=1) - np.log(posterior.samples)
         # A generator for each piece keeps the result the same on any number of threads.
         crps = _crps(recorded.sample(np.random.default_rng([seed, cells[0]])), x)
         cdf = recorded.cdf(x).mean(axis=1)
-        below = recorded.below(x).mean(axis=1) if has_atoms else cdf
+        below = recorded.below(x).mean(axis=1) if recorded.is_discrete else cdf
         return np.column_stack([mean, density, crps, below, cdf])
 
     return pd.DataFrame(posterior.map(piece, rows, cols, ALL, extra), columns=_COLUMNS)

@@ -45,7 +45,7 @@ def value_scale(posterior: Posterior) -> float:
 
 def latent_scale(posterior: Posterior) -> float:
     """Return `value_scale` for the latent matrix, which has no units if it goes through a link."""
-    return 1.0 if "link" in posterior else value_scale(posterior)
+    return value_scale(posterior) if posterior.family.is_linear else 1.0
 
 
 def labels(posterior: Posterior, dim: str) -> pd.Index:

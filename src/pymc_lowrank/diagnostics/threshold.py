@@ -21,8 +21,7 @@ _INFORMATION_CELLS = 1000
 
 def _information(posterior: Posterior, draws: slice) -> np.ndarray | float:
     """Estimate the Fisher information on z in one observation, relative to normal noise."""
-    plain = not any(name in posterior for name in ("nu", "link", "cutpoints"))
-    if plain and "censored" not in posterior.traits:
+    if posterior.family.targets == "data" and not posterior.description.is_censored:
         return 1.0
     at = posterior.at_observed(some_cells(posterior, _INFORMATION_CELLS), draws, extra=0)
     x, step = at.sample(np.random.default_rng(0)), 1e-3
@@ -32,7 +31,7 @@ def _information(posterior: Posterior, draws: slice) -> np.ndarray | float:
 
 def _data_size(posterior: Posterior) -> float:
     """Return about the root mean square of the data on the working scale."""
-    if posterior.is_discrete:
+    if not posterior.family.is_scaled:
         return 1.0
     data = posterior.observations.subset(some_cells(posterior, 10_000))
     loc, scale = (posterior.constant(name)[data.cols] for name in ("loc", "scale"))
@@ -57,7 +56,7 @@ def signal_and_noise(posterior: Posterior, draws: slice = ALL) -> tuple[np.ndarr
     area = np.prod([float(np.count_nonzero(counts)) for counts in posterior.observations.counts])
     noise = typical_noise(posterior, draws) / np.sqrt(_information(posterior, draws))
     edge = noise * area**0.25 / np.sqrt(len(posterior.observations) / area)
-    if "U_precision" not in posterior:
+    if "normal-wishart" not in posterior.description.sides.values():
         return values, _MARGIN * edge
     reach = _WISHART_REACH * _data_size(posterior)
     pairs = zip(values[:, : largest_rank(posterior)], _WISHART_MARGIN * edge, strict=True)

@@ -18,10 +18,10 @@ from pymc.step_methods.state import DataClassState
 from pymc.util import RandomGeneratorState, get_state_from_generator, random_generator_from_state
 
 from pymc_lowrank._threads import run_chunks
+from pymc_lowrank.graphs.evaluation import start_point
 from pymc_lowrank.inference.forks import Fork
 from pymc_lowrank.inference.gibbs.step import LowRankGibbs
 from pymc_lowrank.inference.gibbs.symbols import Point
-from pymc_lowrank.models.evaluation import start_point
 from pymc_lowrank.models.structure import UnsupportedModelError, is_marked
 
 type Sharing = Literal["turns", "threads", "forks"]

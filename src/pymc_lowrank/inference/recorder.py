@@ -10,7 +10,7 @@ import xarray as xr
 from pymc.backends.arviz import find_observations
 from pytensor.graph.traversal import ancestors
 
-from pymc_lowrank.models.evaluation import Formula, start_point
+from pymc_lowrank.graphs.evaluation import Formula, start_point
 
 
 def constants(model: pm.Model) -> dict[str, np.ndarray]:

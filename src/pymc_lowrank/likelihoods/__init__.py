@@ -1,8 +1,43 @@
-"""The predictive distributions of cells, one per posterior draw, and their mixtures over draws."""
+"""The likelihoods, one to a file. Nothing outside this package knows one from another."""
 
-from pymc_lowrank.likelihoods.base import Predictive
-from pymc_lowrank.likelihoods.continuous import Continuous, Link
-from pymc_lowrank.likelihoods.noise import Noise
+from pymc_lowrank.likelihoods.binary import Binary
+from pymc_lowrank.likelihoods.family import Family, Sampler, Targets
+from pymc_lowrank.likelihoods.monotone import Monotone
+from pymc_lowrank.likelihoods.normal import Normal
 from pymc_lowrank.likelihoods.ordinal import Ordinal
+from pymc_lowrank.likelihoods.student_t import StudentT
 
-__all__ = ["Continuous", "Link", "Noise", "Ordinal", "Predictive"]
+__all__ = ["Family", "Sampler", "Targets"]
+
+BUILT_IN: list[type[Family]] = [
+    Normal,
+    StudentT,
+    Binary,
+    Ordinal,
+    Monotone,
+]
+DEFAULT = Normal.name
+
+
+def find(likelihood: str | type[Family]) -> type[Family]:
+    """Look a family up by name: a built-in one, or else the latest that the user has defined."""
+    if isinstance(likelihood, type) and issubclass(likelihood, Family):
+        name = vars(likelihood).get("name")
+        if name is None or any(name == own.name for own in BUILT_IN if own is not likelihood):
+            raise ValueError(f"{likelihood.__name__} needs a `name` that no built-in family has.")
+        return likelihood
+    known = [Family]
+    for family in known:
+        known += reversed(family.__subclasses__())
+    for family in BUILT_IN + known:
+        if "name" in vars(family) and family.name == likelihood:
+            return family
+    raise ValueError(
+        f"likelihood must be one of {', '.join(repr(family.name) for family in BUILT_IN)}, or a "
+        f"subclass of likelihoods.Family that has been defined or imported, not {likelihood!r}."
+    )
+
+
+def names_with(attribute: str) -> str:
+    """List, for a message, the built-in families that have an optional method."""
+    return " or ".join(f'"{family.name}"' for family in BUILT_IN if getattr(family, attribute, 0))

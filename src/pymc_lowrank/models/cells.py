@@ -8,15 +8,22 @@ import pandas as pd
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
-from pymc_lowrank._checks import check_count
+from pymc_lowrank import likelihoods
+from pymc_lowrank._checks import check_choice, check_count
+from pymc_lowrank.data.limits import SIDES, check_within, read_limit
 from pymc_lowrank.data.observations import Observations
-from pymc_lowrank.data.scaling import Standardize, column_scaling
-from pymc_lowrank.models import factors, features, formulas, likelihoods, structure
+from pymc_lowrank.data.scaling import Standardize
+from pymc_lowrank.likelihoods import Family
+from pymc_lowrank.likelihoods.censored import censored
+from pymc_lowrank.models import factors, features, formulas, structure
 from pymc_lowrank.models.defaults import Choices, choose, recorded_constants
+from pymc_lowrank.models.description import add_description
 from pymc_lowrank.models.formulas import AXES
 from pymc_lowrank.models.parts import Parts
 from pymc_lowrank.models.precision import require_double_precision
 from pymc_lowrank.models.priors import Prior
+
+NOISES = {"shared": (), "row": ("row",), "col": ("col",), "both": ("row", "col")}
 
 
 class Cells(Parts):
@@ -39,7 +46,8 @@ class Cells(Parts):
         Replacements for default priors, by variable name. See `pymc_lowrank.models.priors`.
     noise : {"shared", "row", "col", "both"}, optional
         Heteroscedastic noise: whether each row, each column or both have their own noise level.
-    likelihood : {"normal", "student_t", "binary", "ordinal", "monotone"}
+    likelihood : str or subclass of `likelihoods.Family`
+        A built-in family's name, or your own family. The default is normal noise.
     lower, upper : number, or one per column or per cell, optional
         Censoring limits: a value at its limit means "this or beyond". NaN means no limit.
     row_features, col_features : DataFrame, optional
@@ -74,7 +82,7 @@ class Cells(Parts):
         standardize: Standardize | None = None,
         priors: Mapping[str, Prior] | None = None,
         noise: str | None = None,
-        likelihood: str = "normal",
+        likelihood: str | type[Family] = likelihoods.DEFAULT,
         lower: Any = None,
         upper: Any = None,
         row_features: Any = None,
@@ -86,16 +94,27 @@ class Cells(Parts):
         self.observations = obs = Observations.coerce(data)
         obs.warn_if_constant()
         chosen = choose(obs, defaults)
-        noise = chosen.noise if noise is None else noise
+        self.family = family = likelihoods.find(likelihood)
+        noise = (chosen.noise if family.noise else "shared") if noise is None else noise
+        check_choice("noise", noise, NOISES if family.noise else ["shared"])
         standardize = chosen.standardize if standardize is None else standardize
-        options = {"likelihood": likelihood, "noise": noise, "standardize": standardize}
+        options = {"likelihood": family.name, "noise": noise, "standardize": standardize}
         arrays = {"lower": lower, "upper": upper}
         arrays |= {"row_features": row_features, "col_features": col_features}
         given = {name: _describe(value) for name, value in arrays.items() if value is not None}
         choices = Choices(chosen, options | {"mask_features": mask_features}, given)
-        self.likelihood = likelihoods.Likelihood(obs, likelihood, noise, lower, upper)
+        self._limits = {
+            side: read_limit(obs, side, arrays[side]) for side in SIDES if side in given
+        }
+        for side, limit in self._limits.items():
+            check_within(obs, side, limit)
+        if self._limits and not getattr(family, "can_censor", False):
+            raise ValueError(
+                f"Censoring goes with the likelihood {likelihoods.names_with('can_censor')}, not "
+                f"with {family.name!r}."
+            )
         unit = 1.0
-        if not (standardize or self.likelihood.is_discrete):
+        if family.is_scaled and not standardize:
             unit = float(np.linalg.norm(obs.values) / np.sqrt(len(obs))) or 1.0
         super().__init__(min(max_rank, *obs.shape), unit, priors or {}, choices)
 
@@ -105,7 +124,7 @@ class Cells(Parts):
         pm.Data("row_index", obs.rows, dims="cell")
         pm.Data("col_index", obs.cols, dims="cell")
         if (recorded := recorded_constants()) is None:
-            loc, scale = column_scaling(obs, False if self.likelihood.is_discrete else standardize)
+            loc, scale = family.scaling(obs, standardize)
             features.add(obs, "row", row_features, mask_features)
             features.add(obs.transpose(), "col", col_features, mask_features)
         else:
@@ -130,8 +149,7 @@ class Cells(Parts):
     def offsets(self) -> TensorVariable:
         """Make an offset for each row and each column, and add them up at the observed cells."""
         row = factors.offset(self, "row", has_mean=False)
-        # One overall level is enough, and an ordinal model has it in its cut points.
-        col = factors.offset(self, "col", has_mean=self.likelihood.name != "ordinal")
+        col = factors.offset(self, "col", has_mean=self.family.has_intercept)
         return formulas.at_cells(self.model, row, "row") + formulas.at_cells(self.model, col, "col")
 
     def observe(self, z: TensorVariable) -> TensorVariable:
@@ -148,18 +166,33 @@ class Cells(Parts):
         if extra and all(term.ndim == 0 for term in extra):
             # The same in every cell, so the trace can hold it and predictions can add it.
             pm.Deterministic(formulas.INTERCEPT, sum(extra[1:], extra[0]).astype("float64"))
-        x = self.likelihood.observe(self, z)
+        family = censored(self.family) if self._limits else self.family
+        self._declare_noise()
+        family.declare(self)
+        for side, limit in self._limits.items():
+            pm.Data(side, limit.values, dims=limit.dims)
+        values = family.encode(self.observations, lambda name: self.model[name].get_value())
+        x = formulas.observation(self.model, z, family, self._limits)
+        x = self.model.register_rv(x, "x", observed=values, dims=("cell",))
+        x.tag.likelihood = self.family, [*self._limits]
         self.choices.options["offsets"] = any(
             f"{d}_offset" in self.model.named_vars for d, _ in AXES
         )
         x.tag.choices = self.choices
         self._refuse_unused_priors()
-        traits = self.likelihood.traits + ["extra_terms"] * bool(extra)
-        traits += ["fixed_rank"] * structure.has_fixed_rank(self.model)
-        self.model.add_coord("trait", traits)
-        pm.Data("traits", np.ones(len(traits)), dims="trait")
+        add_description(self.model, self.family, [*self._limits], bool(extra))
         structure.tag(self.model)
         return x
+
+    def _declare_noise(self) -> None:
+        if self.family.noise in (None, "relative"):
+            pm.Data("sigma", np.array(1.0))
+        else:
+            self.hyperprior("sigma", self.unit)
+        for dim in NOISES[self.choices.options["noise"]]:
+            if f"{dim}_noise" not in self.model.named_vars:
+                shape = self.hyperprior(f"{dim}_noise_shape", entry="noise_shape")
+                pm.Gamma(f"{dim}_noise", shape, shape, dims=dim)
 
 
 def _describe(given: Any) -> str:

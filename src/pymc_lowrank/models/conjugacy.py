@@ -9,7 +9,7 @@ from pytensor import scalar
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 
-from pymc_lowrank.models.graph_queries import Dependencies, bare, op_of, parameters, same, summands
+from pymc_lowrank.graphs.queries import Dependencies, bare, op_of, parameters, same, summands
 
 
 @dataclass(eq=False)

@@ -4,11 +4,14 @@ A model is built from these, and checked against them: the sampler rebuilds each
 model's variables and compares graphs, so it never takes a name on trust.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
+
+from pymc_lowrank.likelihoods import Family
 
 
 class Axis(NamedTuple):
@@ -51,41 +54,20 @@ def ball_with_features(model: pm.Model, axis: Axis) -> tuple[TensorVariable, Ten
     return ball[:, :count] + (features @ coefficients).T, coefficients
 
 
-def ascending(first: TensorVariable, steps: TensorVariable) -> TensorVariable:
-    """Climb from `first` by positive steps."""
-    return first + pt.concatenate([pt.zeros(1), pt.cumsum(steps)])
-
-
-def _interpolate(z: TensorVariable, knots: TensorVariable, link: TensorVariable) -> TensorVariable:
-    inside = pt.clip(z, knots[0], knots[-1])
-    piece = pt.clip(pt.searchsorted(knots, inside) - 1, 0, knots.shape[0] - 2)
-    slopes = (link[1:] - link[:-1]) / (knots[1:] - knots[:-1])
-    return link[piece] + slopes[piece] * (inside - knots[piece])
-
-
-def observation(model: pm.Model, z: TensorVariable) -> TensorVariable:
+def observation(
+    model: pm.Model, z: TensorVariable, family: type[Family], limits: Collection[str]
+) -> TensorVariable:
     """Give the distribution of the observed cells, in the data's units, around the latent z."""
-    named = model.named_vars
     sd = model["sigma"]
     for dim in ("row", "col"):
-        if f"{dim}_noise" in named:
+        if f"{dim}_noise" in model.named_vars:
             sd = sd / at_cells(model, pt.sqrt(model[f"{dim}_noise"]), dim)
-    if "cutpoints" in named:
-        return pm.OrderedProbit.dist(z, model["cutpoints"], sd)
-    if "link" in named:
-        z = _interpolate(z, model["link_knots"], model["link"])
     loc, scale = (at_cells(model, model[name], "col") for name in ("loc", "scale"))
-    if "nu" in named:
-        x = pm.StudentT.dist(nu=model["nu"], mu=loc + scale * z, sigma=scale * sd)
-    else:
-        x = pm.Normal.dist(loc + scale * z, scale * sd)
-    lower, upper = limits = [limit(model, name) for name in ("lower", "upper")]
-    return x if limits == [None, None] else pm.Censored.dist(x, lower, upper)
+    given = {name: model[name] for name in (*family.parameters, *family.inputs)}
+    return family(z, sd, loc, scale, given | {s: limit(model, s) for s in limits}).distribution()
 
 
-def limit(model: pm.Model, name: str) -> TensorVariable | None:
-    """Give a censoring limit at the observed cells, if the model has it."""
-    if name not in model.named_vars:
-        return None
-    by_column = tuple(model.named_vars_to_dims.get(name, ())) == ("col",)
-    return at_cells(model, model[name], "col") if by_column else model[name]
+def limit(model: pm.Model, side: str) -> TensorVariable:
+    """Give a censoring limit at the observed cells."""
+    by_column = tuple(model.named_vars_to_dims.get(side, ())) == ("col",)
+    return at_cells(model, model[side], "col") if by_column else model[side]

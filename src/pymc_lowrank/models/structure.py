@@ -10,10 +10,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.math import Sum
 
-from pymc_lowrank.models import conjugacy, formulas
-from pymc_lowrank.models.conjugacy import GaussianRows
-from pymc_lowrank.models.formulas import AXES, Axis
-from pymc_lowrank.models.graph_queries import (
+from pymc_lowrank.graphs.queries import (
     Dependencies,
     bare,
     is_zero,
@@ -22,12 +19,20 @@ from pymc_lowrank.models.graph_queries import (
     same,
     summands,
 )
-from pymc_lowrank.models.unit_ball import UnitBall
+from pymc_lowrank.likelihoods import Family
+from pymc_lowrank.likelihoods.censored import censored
+from pymc_lowrank.models import conjugacy, formulas, side_priors
+from pymc_lowrank.models.conjugacy import GaussianRows
+from pymc_lowrank.models.formulas import AXES, Axis
+from pymc_lowrank.models.side_priors import BallFactors, SidePrior
 
-_REQUIRED = ("x", "U", "V", "sigma", "loc", "scale", "row_index", "col_index")
-# The named inputs of `formulas.observation`. Data may be fixed, or sampled by other methods.
-_PARAMETERS = ("sigma", "nu", "cutpoints")
-_OTHER_INPUTS = ("row_noise", "col_noise", "link", "link_knots", "loc", "scale", "lower", "upper")
+_REQUIRED = ("U", "V", "sigma", "loc", "scale", "row_index", "col_index")
+# The named inputs of `formulas.observation` under any family.
+_INPUTS = ("d", "sigma", "row_noise", "col_noise", "loc", "scale")
+UNKNOWN_LIKELIHOOD = (
+    "its observed distribution was not made by `Cells.observe`, so it is not a family that this "
+    "package knows"
+)
 PRIORS = "priors"
 
 
@@ -43,14 +48,17 @@ class UnsupportedModelError(ValueError):
 
 
 @dataclass
-class Side:
-    """One side's recognised variables. It has either a `ball` or Gaussian `factors`."""
+class MatchedSide:
+    """One side's recognised variables: its factors' prior, and any offsets and noise levels."""
 
-    axis: Axis
-    ball: TensorVariable | None
-    factors: GaussianRows | None
+    prior: SidePrior
     offset: GaussianRows | None
     noise: TensorVariable | None
+
+    @property
+    def gaussians(self) -> list[GaussianRows]:
+        """Those of the factors and the offsets that are Gaussian rows."""
+        return [part for part in (getattr(self.prior, "rows", None), self.offset) if part]
 
 
 class Structure:
@@ -64,14 +72,16 @@ class Structure:
 
     Attributes
     ----------
-    sides : list of Side
+    family, limits
+        The likelihood, censored if it has limits, and the names of those.
+    sides : list of MatchedSide
     extra : list
         Terms of the latent value other than the product and the recognised offsets.
     spectrum : variable or None
         d, if it has a density of its own that the blocked scheme can use.
     rate : variable or None
         The rate of d, if its prior is exponential and it enters nothing else.
-    gaussians, wisharts, gammas, link
+    gaussians, wisharts, gammas, family_own
         The variables with conjugate updates.
     hyperparameters : dict
         The other variables that the step can sample, each with the one route, if any, by which it
@@ -79,13 +89,15 @@ class Structure:
     """
 
     def __init__(self, model: pm.Model, free: Collection[TensorVariable] | None = None) -> None:
+        self.family, self.limits = likelihood_of(model)
+        family = self.family
         if lacking := [name for name in _REQUIRED if name not in model.named_vars]:
             raise UnsupportedModelError(f"it has no {', '.join(lacking)}; start from models.Cells")
         self.model, self.graph = model, Dependencies(model)
         self.free = set(model.free_RVs if free is None else free)
-        self.extra = _other_terms(model, _find_latent(model)) or []
-        named = model.named_vars
-        self._inputs = {n: [model[n]] for n in ("d", *_PARAMETERS, *_OTHER_INPUTS) if n in named}
+        self.extra = _other_terms(model, self._find_latent()) or []
+        named, inputs = model.named_vars, (*family.parameters, *family.inputs, *self.limits)
+        self._inputs = {name: [model[name]] for name in (*_INPUTS, *inputs) if name in named}
         self._offsets = {
             axis.dim: term for axis in AXES for term in self.extra if _is_offset(model, term, axis)
         }
@@ -96,17 +108,37 @@ class Structure:
             self._inputs |= {n: [model[n]] for n in (parts if parts[0] in named else [name])}
 
         self.sides = [self._read_side(axis) for axis in AXES]
-        tops = [part for side in self.sides for part in (side.factors, side.offset) if part]
-        self.gaussians = [part for top in tops for part in top.walk()]
+        if ("d" in named) != any(isinstance(side.prior, BallFactors) for side in self.sides):
+            raise UnsupportedModelError(
+                "a spectrum d needs factors in the unit ball, and they need it"
+            )
+        self.gaussians = [p for side in self.sides for top in side.gaussians for p in top.walk()]
         self.wisharts = conjugacy.wisharts(self.gaussians, self.graph, self.free)
         self.gammas = [side.noise for side in self.sides if side.noise is not None]
-        self.link = self._read_link()
+        own = family.conjugate(self.graph)
+        self.family_own = list(own) if all(map(self._enters_only, own, own.values())) else []
         self.spectrum, self.rate = self._read_spectrum()
         self.hyperparameters = self._read_hyperparameters(asked=free or ())
-        if "d" in named and self.spectrum is None and ("link" in named or self.has_ball_features):
+        if "d" in named and self.spectrum is None and self.needs_blocks:
             raise UnsupportedModelError(
-                "with features or a monotone link, d must be a free variable, not computed or fixed"
+                f"with {self.needs_blocks}, d must be a free variable, not computed or fixed"
             )
+
+    def _find_latent(self) -> TensorVariable:
+        model, x = self.model, self.model["x"]
+        for z in ancestors(x.owner.inputs, blockers=model.free_RVs):
+            is_sum = isinstance(op_of(bare(z)), scalar.Add | scalar.Sub | Sum)
+            has_product = is_sum and z.ndim == 1 and _other_terms(model, z) is not None
+            if has_product and same(x, formulas.observation(model, z, self.family, self.limits)):
+                return z
+        raise UnsupportedModelError("x has been changed since `Cells.observe` made it")
+
+    @property
+    def needs_blocks(self) -> str | None:
+        """What, if anything, the model has that the element-wise scheme cannot sample."""
+        if self.family.targets in ("linked", "corrected"):
+            return f"the {self.family.name} likelihood"
+        return "features in a ball" if self.has_ball_features else None
 
     @property
     def has_ball_features(self) -> bool:
@@ -116,10 +148,10 @@ class Structure:
     @property
     def conjugate(self) -> list[TensorVariable]:
         """The variables with an update of their own."""
-        balls = [side.ball for side in self.sides if side.ball is not None]
+        factors = [side.prior.variable for side in self.sides]
         spectrum = [] if self.spectrum is None else [self.spectrum]
         normals = [part.variable for part in self.gaussians]
-        return [*balls, *spectrum, *normals, *self.wisharts, *self.gammas, *self.link]
+        return [*factors, *spectrum, *normals, *self.wisharts, *self.gammas, *self.family_own]
 
     @property
     def variables(self) -> list[TensorVariable]:
@@ -136,30 +168,17 @@ class Structure:
         only_x = self.graph.children(variable) == [self.model["x"]]
         return only_x and self._enters_once(variable, name)
 
-    def _read_side(self, axis: Axis) -> Side:
+    def _read_side(self, axis: Axis) -> MatchedSide:
         model, (dim, name) = self.model, axis
-        if f"{name}_ball" in self._inputs:
-            if not same(model[name], formulas.ball_with_features(model, axis)[0]):
-                raise UnsupportedModelError(f"{name} is not made from {name}_ball in the usual way")
-            name = f"{name}_ball"
-        variable, factors = model[name], None
-        if not self._enters_only(variable, name):
-            raise UnsupportedModelError(
-                f"{name} must be a free variable, given to this step, that enters only the product"
-            )
-        in_ball = self.graph.is_plain(variable, UnitBall)
-        if not in_ball:
-            factors = conjugacy.gaussian_rows(variable, True, self.graph, self.free)
-        if in_ball != formulas.is_component_first(model, name) or not (in_ball or factors):
+        if (prior := side_priors.match(self.graph, axis, self.free)) is None:
             raise UnsupportedModelError(
                 f'{name} must be a UnitBall with dims ("component", "{dim}"), or Normal or '
                 f'MvNormal with dims ("{dim}", "component") and one spread for all {dim}s'
             )
-        if in_ball != ("d" in model.named_vars):
+        if not self._enters_only(prior.variable, prior.variable.name):
             raise UnsupportedModelError(
-                "a spectrum d goes with factors in the unit ball, both ways"
+                f"{name} must be a free variable, given to this step, that enters only the product"
             )
-
         offset, name = None, f"{dim}_offset"
         if dim in self._offsets and self._enters_only(model[name], name):
             offset = conjugacy.gaussian_rows(model[name], False, self.graph, self.free)
@@ -171,15 +190,7 @@ class Structure:
             and self._enters_only(noise, name)
         ):
             noise = None
-        return Side(axis, variable if in_ball else None, factors, offset, noise)
-
-    def _read_link(self) -> list[TensorVariable]:
-        parts = [self.model.named_vars.get(name) for name in ("link_start", "link_steps")]
-        usual = "link" in self._inputs and all(
-            self.graph.is_plain(part, distribution) and self._enters_only(part, "link")
-            for part, distribution in zip(parts, (pm.Normal, pm.Exponential), strict=True)
-        )
-        return parts if usual and same(self.model["link"], formulas.ascending(*parts)) else []
+        return MatchedSide(prior, offset, noise)
 
     def _read_spectrum(self) -> tuple[TensorVariable | None, TensorVariable | None]:
         d = self.model.named_vars.get("d")
@@ -205,8 +216,8 @@ class Structure:
         self, asked: Iterable[TensorVariable]
     ) -> dict[TensorVariable, str | None]:
         conjugate = set(self.conjugate)
-        opened = [n for n in ("d", "U_coef_sd", "V_coef_sd", *_PARAMETERS) if n in self._inputs]
-        routes = {name: self._inputs[name] for name in opened}
+        opened = ("d", "U_coef_sd", "V_coef_sd", "sigma", *self.family.parameters)
+        routes = {name: self._inputs[name] for name in opened if name in self._inputs}
         routes[PRIORS] = [part.scale for part in self.gaussians]
         routes[PRIORS] += [value for gamma in self.gammas for value in parameters(gamma)]
         closed = [part for name in self._inputs.keys() - routes for part in self._inputs[name]]
@@ -244,15 +255,13 @@ def _other_terms(model: pm.Model, z: TensorVariable) -> list[TensorVariable] | N
     return None if position is None else terms[:position] + terms[position + 1 :]
 
 
-def _find_latent(model: pm.Model) -> TensorVariable:
-    x = model["x"]
-    if x in model.observed_RVs:
-        for z in ancestors(x.owner.inputs, blockers=model.free_RVs):
-            is_sum = isinstance(op_of(bare(z)), scalar.Add | scalar.Sub | Sum)
-            has_product = is_sum and z.ndim == 1 and _other_terms(model, z) is not None
-            if has_product and same(x, formulas.observation(model, z)):
-                return z
-    raise UnsupportedModelError("x was not observed by Cells.observe, or has been changed since")
+def likelihood_of(model: pm.Model) -> tuple[type[Family], list[str]]:
+    """Return the family, censored if need be, and the limits that `Cells.observe` gave to x."""
+    x = model.named_vars.get("x")
+    if x not in model.observed_RVs or not hasattr(x.tag, "likelihood"):
+        raise UnsupportedModelError(UNKNOWN_LIKELIHOOD)
+    family, limits = x.tag.likelihood
+    return censored(family) if limits else family, limits
 
 
 def extra_terms(model: pm.Model, z: TensorVariable) -> list[TensorVariable] | None:
@@ -265,15 +274,6 @@ def extra_terms(model: pm.Model, z: TensorVariable) -> list[TensorVariable] | No
                 raise ValueError(f"The name '{axis.dim}_offset' is kept for a term of z.")
             terms.remove(offsets[0])
     return terms
-
-
-def has_fixed_rank(model: pm.Model) -> bool:
-    """Tell a model that cannot shrink one component more than another."""
-    graph = Dependencies(model)
-    sides: Iterable[TensorVariable] = (model[axis.factors] for axis in AXES)
-    return "d" not in model.named_vars and all(
-        graph.is_plain(side, pm.Normal) and not parameters(side)[1].ndim for side in sides
-    )
 
 
 def tag(model: pm.Model) -> None:

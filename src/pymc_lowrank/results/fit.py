@@ -79,14 +79,14 @@ class Fit(Predictor):
 
     def __repr__(self) -> str:
         posterior, (m, n) = self.posterior, self.posterior.shape
-        traits = posterior.traits - {"fixed_rank"}
-        name = self.options.get("model")
-        model = ([name] if isinstance(name, str) else []) + sorted(traits)
-        fixed = "fixed_rank" in posterior.traits
+        described, name = posterior.description, self.options.get("model")
+        model = [name] * isinstance(name, str) + [described.family]
+        model += ["censored"] * described.is_censored + ["extra terms"] * described.has_extra_terms
+        fixed = described.has_fixed_rank
         rank = f"{self.rank}, " + ("fixed" if fixed else f"of at most {posterior.truncation}")
         return (
             f"Fit of a {m:,} x {n:,} matrix to {len(self.observations):,} observations\n"
-            f"  model  {', '.join(model).replace('_terms', ' terms')}\n"
+            f"  model  {', '.join(map(str, model))}\n"
             f"  rank   {rank}\n"
             f"  draws  {posterior.chains} x {posterior.draws:,}"
         )

@@ -56,24 +56,16 @@ def read(
     rows, cols = (cells.rows, partners) if is_row else (partners, cells.rows)
     labels = (cells.row_labels, known) if is_row else (known, cells.row_labels)
     new = Observations(rows, cols, cells.values, *labels, layout, allow_empty=True)
-    if posterior.is_discrete:
-        _check_levels(new, posterior.constant("levels"))
     if features is not None:
         features = joins.index_by_ids(features, cells.row_labels, "features")
     return new, features
-
-
-def _check_levels(new: Observations, levels: np.ndarray) -> None:
-    if not (valid := np.isin(new.values, levels)).all():
-        fault = new.describe(valid.argmin())
-        raise ValueError(f"{fault}, which is not one of the model's levels {levels.tolist()}.")
 
 
 def limits(
     posterior: Posterior, axis: Axis, new: Observations, lower: Any, upper: Any
 ) -> dict[str, xr.Variable]:
     """Return the censoring limits of the new rows or columns: those given, or else the model's."""
-    if "censored" not in posterior.traits and not (lower is None and upper is None):
+    if not posterior.description.is_censored and not (lower is None and upper is None):
         raise ValueError("`lower` and `upper` are for a model that was fitted with censoring.")
 
     def limit(side: str, given: Any) -> xr.Variable:

@@ -8,23 +8,23 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pymc_lowrank import _memory
+from pymc_lowrank import _memory, likelihoods
 from pymc_lowrank._threads import run_chunks
 from pymc_lowrank.data.limits import SIDES, limit_at
 from pymc_lowrank.data.observations import Observations
-from pymc_lowrank.likelihoods import Continuous, Link, Noise, Ordinal, Predictive
+from pymc_lowrank.likelihoods import Family
+from pymc_lowrank.likelihoods.censored import within
 from pymc_lowrank.models.formulas import INTERCEPT
 from pymc_lowrank.results.extra import Extra, extra_table
 from pymc_lowrank.results.latent_cells import LatentCells
 from pymc_lowrank.results.trace import ALL, Trace
 
-# Cells x samples in one Predictive, few enough for its arrays to stay in the processor's cache.
+# Cells x samples in one Family, few enough for its arrays to stay in the processor's cache.
 _PIECE = 1 << 16
 # The least memory given to the products from one pass over the draws.
 _PASS_BYTES = 1 << 26
-_NORMAL = Noise()
 
-type Piece = tuple[np.ndarray, Callable[[], Predictive]]
+type Piece = tuple[np.ndarray, Callable[[], Family]]
 
 
 class Posterior(Trace):
@@ -43,8 +43,7 @@ class Posterior(Trace):
     def __init__(
         self, idata: xr.DataTree, observations: Observations | None = None, cores: int | None = None
     ) -> None:
-        super().__init__(idata)
-        self.cores = cores
+        super().__init__(idata, cores)
         self._limits: dict[str, xr.Variable] = {}
         if observations is not None:
             if observations.shape != self.shape:
@@ -56,9 +55,7 @@ class Posterior(Trace):
     @cached_property
     def observations(self) -> Observations:
         """The training data, in its own units."""
-        values = np.asarray(self.idata["observed_data"]["x"])
-        if self.is_discrete:
-            values = self.constant("levels")[values.astype(np.intp)]
+        values = self.family.decode(np.asarray(self.idata["observed_data"]["x"]), self.constant)
         cells = (np.asarray(self.constant(f"{dim}_index"), np.int32) for dim in ("row", "col"))
         rows, cols = cells
         indexes = self.idata["posterior"].to_dataset()
@@ -66,14 +63,14 @@ class Posterior(Trace):
         return Observations(rows, cols, values, *labels)
 
     @property
-    def is_discrete(self) -> bool:
-        """Whether the likelihood is binary or ordinal."""
-        return "cutpoints" in self
+    def family(self) -> type[Family]:
+        """The likelihood, without any censoring."""
+        return likelihoods.find(self.description.family)
 
     @property
     def needs_extra(self) -> bool:
         """Whether z has hand-written terms whose values the trace does not hold."""
-        return "extra_terms" in self.traits and INTERCEPT not in self
+        return self.description.has_extra_terms and INTERCEPT not in self
 
     def replace(self, variables: Mapping[str, xr.Variable], observations: Observations) -> Self:
         """Return a copy with some variables swapped, as when one side is of new rows."""
@@ -81,23 +78,13 @@ class Posterior(Trace):
         other.observations, other._limits = observations, {}
         return other
 
-    @cached_property
-    def _noise(self) -> Noise:
-        return Noise(self.values("nu").astype(np.float64)) if "nu" in self else _NORMAL
-
-    def family(self, draws: slice = ALL) -> Callable[[np.ndarray, np.ndarray, Any], Predictive]:
-        """Return the likelihood, as a function of z, the noise scales and the cells' columns."""
-        if self.is_discrete:
-            cutpoints = self.values("cutpoints", draws).astype(np.float64)
-            levels = self.constant("levels").astype(np.float64)
-            return lambda z, sd, cols: Ordinal(z, sd, cutpoints, levels)
-        noise, link = self._noise, None
-        if noise.nu is not None and draws != ALL:
-            noise = Noise(noise.nu[draws])
-        if "link" in self:
-            link = Link(*(np.array(self.values(v, draws), float) for v in ("link_knots", "link")))
+    def distribution(self, draws: slice = ALL) -> Callable[[np.ndarray, np.ndarray, Any], Family]:
+        """Return the likelihood, as a function of z, the noise levels and the cells' columns."""
+        family = self.family
+        names = (*family.parameters, *family.inputs)
+        given = {name: np.array(self.values(name, draws), np.float64) for name in names}
         loc, scale = self.constant("loc")[:, None], self.constant("scale")[:, None]
-        return lambda z, sd, cols: Continuous(z, sd, loc[cols], scale[cols], noise, link)
+        return lambda z, sd, cols: family(z, sd, loc[cols], scale[cols], given)
 
     def limits(self, cells: Any) -> list[np.ndarray]:
         """Return the lower and upper limits of some training cells, infinite if there are none."""
@@ -109,17 +96,17 @@ class Posterior(Trace):
 
     def limit(self, side: str) -> xr.Variable:
         """Return the "lower" or "upper" limit, with no dims if it is the same everywhere."""
-        if side not in self or "censored" not in self.traits:
+        if side not in self:
             return xr.Variable((), SIDES[side] * np.inf)
         if side not in self._limits:
-            limit = self._variables[side]
+            limit = self.variable(side)
             is_one = limit.size and limit.values.min() == limit.values.max()
             self._limits[side] = xr.Variable((), limit.values.min()) if is_one else limit
         return self._limits[side]
 
     def at(
         self, rows: ArrayLike, cols: ArrayLike, draws: slice = ALL, extra: Extra = None
-    ) -> Predictive:
+    ) -> Family:
         """Return the distribution of some cells' true values. For many, use `map` or `chunks`.
 
         Parameters
@@ -134,21 +121,19 @@ class Posterior(Trace):
         ((_, build),) = next(self._passes(rows, cols, draws, extra, None, whole=True))
         return build()
 
-    def at_observed(self, cells: Any = ALL, draws: slice = ALL, extra: Extra = None) -> Predictive:
+    def at_observed(self, cells: Any = ALL, draws: slice = ALL, extra: Extra = None) -> Family:
         """Return the distribution of some training cells as recorded, censoring included."""
         cols = self.observations.cols[cells]
         predictive = self.at(self.observations.rows[cells], cols, draws, extra)
         return self.censor(predictive, *self.limits(cells))
 
-    def censor(self, predictive: Predictive, lower: np.ndarray, upper: np.ndarray) -> Predictive:
+    def censor(self, predictive: Family, lower: np.ndarray, upper: np.ndarray) -> Family:
         """Apply each cell's limits, if the model has censoring."""
-        if "censored" in self.traits and isinstance(predictive, Continuous):
-            return predictive.censor(lower, upper)
-        return predictive
+        return within(predictive, lower, upper) if self.description.is_censored else predictive
 
     def chunks(
         self, rows: ArrayLike, cols: ArrayLike, draws: slice = ALL, extra: Extra = None
-    ) -> Iterator[tuple[np.ndarray, Predictive]]:
+    ) -> Iterator[tuple[np.ndarray, Family]]:
         """Go through many cells in bounded memory, yielding their numbers and distribution."""
         for pieces in self._passes(rows, cols, draws, extra, None):
             for cells, build in pieces:
@@ -156,7 +141,7 @@ class Posterior(Trace):
 
     def map(
         self,
-        function: Callable[[Predictive, np.ndarray], np.ndarray],
+        function: Callable[[Family, np.ndarray], np.ndarray],
         rows: ArrayLike,
         cols: ArrayLike,
         draws: slice = ALL,
@@ -198,7 +183,7 @@ class Posterior(Trace):
         if i.ndim != 1 or i.shape != j.shape:
             raise ValueError("rows and cols must be one-dimensional and of one length.")
         add_extra = self.extra_terms(extra, i, j)
-        family, samples = self.family(draws), len(range(self.samples)[draws])
+        family, samples = self.distribution(draws), len(range(self.samples)[draws])
         if whole:
             what = f"{len(i):,} cells under {samples:,} draws"
             _memory.require(20 * len(i) * samples, what, "Use `map` or `chunks`.")
@@ -213,7 +198,7 @@ class Posterior(Trace):
             latent = LatentCells(self, i[cells], j[cells], draws, threads or self.cores)
 
             def cut(part: slice) -> Piece:
-                def build() -> Predictive:
+                def build() -> Family:
                     z = latent.z(part)
                     if add_extra:
                         z += add_extra(cells[part])[:, draws]

@@ -12,6 +12,7 @@ from pymc_lowrank import _memory
 from pymc_lowrank._checks import check_choice, check_count, check_share
 from pymc_lowrank.data.labels import UnknownLabelError, as_index, find
 from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.likelihoods import names_with
 from pymc_lowrank.models.formulas import COL, ROW, Axis
 from pymc_lowrank.results import new_data, whole_rows
 from pymc_lowrank.results.extra import Extra, extra_table
@@ -102,10 +103,11 @@ class Predictor:
 
         The arguments are those of `predict`. The result has one column per level.
         """
-        if not self.posterior.is_discrete:
-            raise ValueError('Class probabilities need likelihood="binary" or "ordinal".')
+        if not hasattr(self.posterior.family, "probabilities"):
+            raise ValueError(f"Class probabilities need likelihood={names_with('probabilities')}.")
         table = self._table(lambda at, _: at.probabilities(), rows, cols, unknown, extra)
-        return table.set_axis(self.posterior.constant("levels").tolist(), axis="columns")
+        levels = self.posterior.family.decode(np.arange(table.shape[1]), self.posterior.constant)
+        return table.set_axis(levels.tolist(), axis="columns")
 
     def impute(self, *, extra: Extra = None) -> Any:
         """Return the table, in its own type and labels, with posterior means in the missing cells.

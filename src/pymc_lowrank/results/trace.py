@@ -1,13 +1,16 @@
 """Reading a trace's variables by name, a few draws at a time."""
 
+import json
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
 import xarray as xr
 
 from pymc_lowrank import _memory
+from pymc_lowrank.graphs import recipes
+from pymc_lowrank.models.description import DESCRIPTION, Description
+from pymc_lowrank.results.old_traces import describe_by_traits
 
 ALL = slice(None)
 # Arrays come out with their axes in this order, whatever order the model declared.
@@ -22,6 +25,18 @@ def _ordered(dims: tuple[Any, ...]) -> list[Any]:
 def _variables_of(idata: xr.DataTree) -> dict[Any, xr.Variable]:
     groups = (idata[name] for name in ("constant_data", "posterior") if name in idata.children)
     return {name: v for group in groups for name, v in group.to_dataset().variables.items()}
+
+
+def _read_description(variables: Mapping[Any, xr.Variable]) -> Description:
+    if DESCRIPTION in variables:
+        return Description(**json.loads(variables[DESCRIPTION].values.item()))
+    if "trait" in variables:
+        return describe_by_traits(variables)
+    raise ValueError(
+        "This is not the trace of a low-rank model that this package can predict from: either it "
+        "has lost its constant_data group, or its observed distribution was not made by "
+        "`Cells.observe`. Use `pm.sample_posterior_predictive`, or write a `likelihoods.Family`."
+    )
 
 
 def _is_lazy(variable: xr.Variable) -> bool:
@@ -46,53 +61,91 @@ def _gather(array: np.ndarray, samples: np.ndarray, positions: Any) -> np.ndarra
 class Trace:
     """The draws and constants of a low-rank model. Large variables may be lazy, on disk.
 
-    A *sample* is one draw of one chain. Samples are numbered chain by chain.
+    Variables are read by the part that the trace's `description` gives them. A *sample* is one draw
+    of one chain, and samples are numbered chain by chain.
 
     Parameters
     ----------
     idata : xarray.DataTree
         The result of `pm.sample` or `complete`.
-
-    Attributes
-    ----------
-    cores : int or None
-        The most threads that anything computed from the draws may use. None means all.
+    cores : int, optional
+        The most threads that anything computed from the draws may use.
     """
 
-    def __init__(self, idata: xr.DataTree) -> None:
-        self.idata, self._variables = idata, _variables_of(idata)
-        self.cores: int | None = None
-        self._replaced: dict[Any, xr.Variable] = {}
-        lacking = [] if "posterior" in idata.children else ["posterior group"]
-        lacking += [name for name in ("U", "V", "sigma", "loc", "scale") if name not in self]
-        if lacking:
+    def __init__(self, idata: xr.DataTree, cores: int | None = None) -> None:
+        if "posterior" not in idata.children:
             raise ValueError(
-                f"This is not the trace of a low-rank model: it has no {', '.join(lacking)}."
+                "This is not the trace of a low-rank model: it has no posterior group."
             )
+        self.idata, self.cores = idata, cores
         self.chains: int = idata["posterior"].sizes["chain"]
         self.draws: int = idata["posterior"].sizes["draw"]
+        self._stored, self.description = (stored := _variables_of(idata)), _read_description(stored)
+        self._roles = self.description.needs | self.description.new_rows
+        # The variables that were rebuilt or swapped in, by the part that they play.
+        self._own: dict[str, xr.Variable] = {}
+        for role in self.description.needs:
+            self.variable(role)
 
     def __getstate__(self) -> dict[str, Any]:
         # Draws on disk go into the pickle, since their files may not outlast this object.
-        if lazy := sum(v.nbytes for v in _variables_of(self.idata).values() if _is_lazy(v)):
+        idata = self.idata
+        if lazy := sum(v.nbytes for v in self._stored.values() if _is_lazy(v)):
             _memory.require(2 * lazy, "A pickle of draws that are on disk", "Use `fit.save`.")
-        idata = self.idata.compute().map_over_datasets(xr.Dataset.drop_encoding) if lazy else None
-        return vars(self) | {"idata": self.idata if idata is None else idata, "_variables": None}
+            idata = idata.compute().map_over_datasets(xr.Dataset.drop_encoding)
+        return vars(self) | {"idata": idata, "_stored": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._variables = _variables_of(self.idata) | self._replaced
+        vars(self).update(state, _stored=_variables_of(state["idata"]))
 
     def with_variables(self, variables: Mapping[str, xr.Variable]) -> Self:
         """Return a copy with some variables swapped. It shares the draws."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        other._replaced = {**self._replaced, **variables}
-        other._variables = self._variables | other._replaced
+        vars(other).update(vars(self), _own={**self._own, **variables})
         return other
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._variables
+    def __contains__(self, role: str) -> bool:
+        return role in self._roles or role in self._own
+
+    def variable(self, role: str) -> xr.Variable:
+        """Return the variable that plays a part, rebuilding it if the trace has left it out."""
+        if role not in self._own:
+            if isinstance(name := self._roles[role], str) and name in self._stored:
+                return self._stored[name]
+            self._own[role] = self._rebuild(name)
+        return self._own[role]
+
+    def _rebuild(self, recipe: recipes.Recipe) -> xr.Variable:
+        dims: Any = ()
+        if isinstance(recipe, str):
+            if recipe in self._stored:
+                return self._stored[recipe]
+            if recipe not in self.description.derived:
+                raise ValueError(
+                    f"The trace has no {recipe!r}, which its model needs for this. Add it to the "
+                    "`var_names` of `pm.sample`, or if it is a Deterministic, compute it with "
+                    "`pm.compute_deterministics`."
+                )
+            dims, recipe = self.description.derived[recipe]
+        inputs = {name: self._rebuild(name) for name in recipes.names(recipe)}
+        fixed = {name: v.values for name, v in inputs.items() if "draw" not in v.dims}
+        drawn = {
+            n: v.transpose("chain", "draw", ...).values for n, v in inputs.items() if n not in fixed
+        }
+        places = np.ndindex(self.chains, self.draws) if drawn else [()]
+        values = np.array(
+            [
+                recipes.evaluate(recipe, fixed | {n: v[at] for n, v in drawn.items()})
+                for at in places
+            ]
+        )
+        dims = [dim or f"axis_{i}" for i, dim in enumerate(dims or [None] * (values.ndim - 1))]
+        shape = self.chains, self.draws, *values.shape[1:]
+        return (
+            xr.Variable(["chain", "draw", *dims], values.reshape(shape))
+            if drawn
+            else xr.Variable(dims, values[0])
+        )
 
     @property
     def samples(self) -> int:
@@ -102,32 +155,23 @@ class Trace:
     @property
     def shape(self) -> tuple[int, int]:
         """The number of rows and of columns."""
-        return self._variables["U"].sizes["row"], self._variables["V"].sizes["col"]
+        return self.variable("U").sizes["row"], self.variable("V").sizes["col"]
 
     @property
     def truncation(self) -> int:
         """The number of components."""
-        return self._variables["U"].sizes["component"]
-
-    @cached_property
-    def traits(self) -> frozenset[str]:
-        """The likelihood's name, and any of "censored", "fixed_rank" and "extra_terms"."""
-        return frozenset(map(str, self.constant("trait")) if "trait" in self else ())
-
-    def get(self, name: str) -> xr.DataArray | None:
-        """Look a variable up among the draws, then among the constants. None if it is absent."""
-        return xr.DataArray(self._variables[name], name=name) if name in self else None
+        return self.variable("U").sizes["component"]
 
     def constant(self, name: str) -> np.ndarray:
         """Read a variable that does not change between draws."""
-        return _read(self._variables[name], {})
+        return _read(self.variable(name), {})
 
     def values(self, name: str, draws: slice = ALL, positions: Any = ALL) -> np.ndarray:
         """Read a variable with samples on the first axis, repeating it if it is a constant.
 
         `positions` picks along the variable's own first axis. The result may be a view.
         """
-        variable, picked = self._variables[name], range(self.samples)[draws]
+        variable, picked = self.variable(name), range(self.samples)[draws]
         if "draw" not in variable.dims:
             fixed = self.constant(name) if positions is ALL else self.constant(name)[positions]
             return np.broadcast_to(fixed, (len(picked), *fixed.shape))
@@ -157,7 +201,7 @@ class Trace:
     @property
     def factor_dtype(self) -> np.dtype:
         """The precision that the factors are stored in."""
-        return np.result_type(np.float32, *(self._variables[name].dtype for name in "UV"))
+        return np.result_type(np.float32, *(self.variable(name).dtype for name in "UV"))
 
     @property
     def sample_bytes(self) -> int:

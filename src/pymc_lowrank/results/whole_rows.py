@@ -9,7 +9,7 @@ from scipy import sparse
 
 from pymc_lowrank import _memory
 from pymc_lowrank._checks import check_count
-from pymc_lowrank.likelihoods import Predictive
+from pymc_lowrank.likelihoods import Family
 from pymc_lowrank.results.extra import Extra
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.row_means import row_means
@@ -39,14 +39,14 @@ def scores(
     """Yield the posterior mean, or a quantile, of whole rows, a block of `rows` at a time."""
     _check_extra(extra)
     width = posterior.shape[1]
-    if quantile is None and extra is None and "extra_terms" not in posterior.traits:
+    if quantile is None and extra is None and not posterior.description.has_extra_terms:
         for block in _blocks(len(rows), width, _PRODUCT_BLOCK):
             picked = rows[block]
             run = slice(picked[0], picked[-1] + 1) if (np.diff(picked) == 1).all() else picked
             yield block, row_means(posterior, run)
         return
 
-    def score(cells: Predictive, _: np.ndarray) -> np.ndarray:
+    def score(cells: Family, _: np.ndarray) -> np.ndarray:
         return cells.average() if quantile is None else cells.summary([quantile], noise)[:, 2]
 
     for block in _blocks(len(rows), width, _CELL_BLOCK):

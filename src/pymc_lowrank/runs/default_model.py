@@ -3,9 +3,9 @@
 from typing import Any
 
 from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.graphs.evaluation import Formula, start_point
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.models.defaults import is_like_ratings
-from pymc_lowrank.models.evaluation import Formula, start_point
 from pymc_lowrank.runs import model_choice
 from pymc_lowrank.runs.console import log
 

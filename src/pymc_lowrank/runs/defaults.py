@@ -4,11 +4,11 @@ Nothing here reads the clock or the machine, so a seed gives the same run everyw
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.diagnostics import Rank
 from pymc_lowrank.inference.gibbs.collapse import kernel_seconds
+from pymc_lowrank.likelihoods import Family
 
 # With max_rank=None, the truncations tried in turn while the data fills them.
 TRUNCATIONS = (32, 64, 128)
@@ -50,17 +50,15 @@ def needs_more(rank: Rank) -> bool:
     return rank.fills_truncation or (is_small and rank.estimate > 0.75 * rank.truncation)
 
 
-def sweep_seconds(observations: Observations, rank: int, options: dict[str, Any]) -> float:
+def sweep_seconds(
+    observations: Observations, rank: int, family: type[Family], has_mask_features: bool
+) -> float:
     """Predict the time of one sweep of two chains on the two cores of docs/timings.md."""
     block = min(rank, 64)
-    per_cell = 5e-9 + 22e-12 * rank * block
+    per_cell = 5e-9 + 22e-12 * rank * block + family.seconds(rank)
     per_line = 100e-9 * rank + 4e-12 * rank * block**2
-    if options.get("likelihood") == "monotone":
-        per_cell += 40e-9 * rank
-    elif options.get("likelihood", "normal") != "normal" or options.keys() & {"lower", "upper"}:
-        per_cell += 80e-9
-    fixed = 6e-3 if options.get("mask_features") else 3e-3
-    fixed += 2 * kernel_seconds(observations.shape, len(observations))
+    fixed = 6e-3 if has_mask_features else 3e-3
+    fixed += 2 * kernel_seconds(observations.shape, len(observations), family)
     return fixed + per_cell * len(observations) + per_line * sum(observations.shape)
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pymc_lowrank.graphs.evaluation import Formula
+from pymc_lowrank.graphs.queries import op_of, parameters
 from pymc_lowrank.inference.gibbs.symbols import Point
 from pymc_lowrank.inference.recorder import recorded_deterministics
 from pymc_lowrank.models.defaults import choices_of
-from pymc_lowrank.models.evaluation import Formula
-from pymc_lowrank.models.graph_queries import op_of, parameters
 from pymc_lowrank.models.structure import Structure, UnsupportedModelError
 
 type Fingerprint = dict[str, list[float]]
@@ -23,8 +23,8 @@ _TOLERANCE = 1e-6
 
 
 def _expressions(model: pm.Model) -> dict[str, Any]:
-    # The observations are compared elsewhere.
-    data = [v for v in model.data_vars if v.name not in ("row_index", "col_index")]
+    # The observations are compared elsewhere, and the description follows from the rest.
+    data = [v for v in model.data_vars if v.name not in ("row_index", "col_index", "model")]
     named = {variable.name: variable for variable in data + recorded_deterministics(model)}
     terms = [*model.basic_RVs, *model.potentials]
     try:

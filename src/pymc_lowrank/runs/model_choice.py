@@ -12,6 +12,7 @@ from pymc_lowrank import _memory, models
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.inference.recorder import constants
 from pymc_lowrank.models.defaults import Defaults, as_recorded, choices_of
+from pymc_lowrank.models.structure import UnsupportedModelError, likelihood_of
 
 type ModelChoice = str | pm.Model | Callable[[Observations], pm.Model]
 
@@ -79,13 +80,16 @@ def own(model: ModelChoice, observations: Observations) -> pm.Model:
     built = model if isinstance(model, pm.Model) else model(observations)
     if not isinstance(built, pm.Model):
         raise TypeError(f"The function given as model returned {built!r}, not a pm.Model.")
-    needed = "U", "V", "x", "row_index", "col_index", "traits"
-    if lacking := [name for name in needed if name not in built.named_vars]:
+    try:
+        family = likelihood_of(built)[0]
+    except UnsupportedModelError as error:
         raise ValueError(
-            f"The model has no {', '.join(lacking)}. Build it with `pymc_lowrank.models.Cells`."
-        )
-    data, seen = constants(built), find_observations(built)["x"]
-    values = data["levels"][seen.astype(np.intp)] if "levels" in data else seen
+            f"`complete` could not predict from this model: {error.reason}. `pm.sample` samples it "
+            "with NUTS. For a `Fit`, write the distribution as a `likelihoods.Family`, and pass "
+            "that to `models.Cells`."
+        ) from None
+    data = constants(built)
+    values = family.decode(find_observations(built)["x"], data.__getitem__)
     if not (
         np.array_equal(data["row_index"], observations.rows)
         and np.array_equal(data["col_index"], observations.cols)

@@ -18,6 +18,7 @@ from pymc_lowrank.inference.chains import Chain, Chains, Sharing, other_model
 from pymc_lowrank.inference.forks import can_fork
 from pymc_lowrank.inference.recorder import Recorder
 from pymc_lowrank.models.defaults import choices_of
+from pymc_lowrank.models.structure import likelihood_of
 from pymc_lowrank.results import storage
 from pymc_lowrank.results.draw_store import DrawStore, Folder
 from pymc_lowrank.results.posterior import Posterior
@@ -85,7 +86,10 @@ class Run:
         self._resources, self._console = resources, console
         self._recorder = Recorder(model)
         self.truncation = self._recorder.template.sizes["component"]
-        self._sweep_seconds = defaults.sweep_seconds(observations, self.truncation, options)
+        family, has_masks = likelihood_of(model)[0], bool(options.get("mask_features"))
+        self._sweep_seconds = defaults.sweep_seconds(
+            observations, self.truncation, family, has_masks
+        )
         cores = resources.cores or available_cores()
         if self._sweep_seconds < defaults.SMALL_SWEEP_SECONDS:
             cores = min(cores, options["chains"])

@@ -1,4 +1,4 @@
-"""Moving the short side of a nearly full table, with the long side integrated out.
+"""Collapsed Gibbs: moving the short side of a nearly full table, the long side integrated out.
 
 With few columns the data hardly tells components from noise or from offsets, and drawing each
 given the others crawls. Here the holes are filled, and `kernels.collapsed` then moves the columns
@@ -12,17 +12,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from pymc_lowrank.data.observations import number_cells
+from pymc_lowrank.graphs.queries import parameters
 from pymc_lowrank.inference.gibbs.conditional import Conditional
 from pymc_lowrank.inference.gibbs.generic import accept
 from pymc_lowrank.inference.gibbs.latent import Latent
-from pymc_lowrank.inference.gibbs.noise import Noise
-from pymc_lowrank.inference.gibbs.regression import Targets
-from pymc_lowrank.inference.gibbs.sides import GaussianSide, Side
+from pymc_lowrank.inference.gibbs.noise import NoiseLevels
+from pymc_lowrank.inference.gibbs.regression import SideTargets
+from pymc_lowrank.inference.gibbs.sides import GaussianUpdate, SideUpdate
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.kernels.collapsed import Columns, Table, scan_columns
 from pymc_lowrank.kernels.normals import standard_normals
-from pymc_lowrank.models.graph_queries import parameters
+from pymc_lowrank.likelihoods import Family
+from pymc_lowrank.models.structure import MatchedSide
 
 # Beyond these limits the move costs more time, or memory, than it saves.
 MOST_COLUMNS, MOST_CELLS, LEAST_OBSERVED = 100, 4_000_000, 0.4
@@ -38,39 +41,37 @@ class _Factors(NamedTuple):
     mean: np.ndarray | None
 
 
-def kernel_seconds(shape: tuple[int, ...], observed: int) -> float:
-    """Give the time that the kernel gets in each sweep, or zero if the table does not suit it."""
+def kernel_seconds(shape: tuple[int, ...], observed: int, family: type[Family]) -> float:
+    """Give the time that the kernel gets in each sweep, or zero if the data does not suit it."""
     cells = math.prod(shape)
     suits = 1 < min(shape) <= MOST_COLUMNS and cells <= min(observed / LEAST_OBSERVED, MOST_CELLS)
-    return _SECONDS + _SECONDS_PER_CELL * cells if suits else 0.0
+    is_gaussian = family.targets in ("data", "unweighted")
+    return _SECONDS + _SECONDS_PER_CELL * cells if suits and is_gaussian else 0.0
 
 
-def _has_shared_prior(symbols: Symbols, dim: str) -> bool:
-    """Tell a side whose lines all have one prior and one noise level."""
-    (side,) = (side for side in symbols.structure.sides if side.axis.dim == dim)
-    return f"{dim}_noise" not in symbols.model.named_vars and not any(
+def _has_shared_prior(symbols: Symbols, side: MatchedSide) -> bool:
+    """Tell a side whose rows all have one prior and one noise level."""
+    return f"{side.prior.axis.dim}_noise" not in symbols.model.named_vars and not any(
         any(features is not None for features, _ in rows.regressions)
         or any(term.ndim > rows.wide for term in rows.known)
-        for rows in (side.factors, side.offset)
-        if rows
+        for rows in side.gaussians
     )
 
 
-def _lone_scale(symbols: Symbols, name: str, child: str) -> Conditional | None:
-    """Give the prior of a positive number that has no random parents and enters `child` alone."""
+def _is_lone_scale(symbols: Symbols, name: str, child: str) -> bool:
+    """Tell a positive number that has no random parents and enters `child` alone."""
     model, structure = symbols.model, symbols.structure
     rv = model.named_vars.get(name)
     if rv not in structure.hyperparameters or rv.ndim or structure.graph.of(rv.owner.inputs):
-        return None
+        return False
     is_log = getattr(model.rvs_to_transforms[rv], "name", None) == "log"
-    is_lone = structure.graph.children(rv) == [model[child]]
-    return Conditional(symbols, rv) if is_log and is_lone else None
+    return is_log and structure.graph.children(rv) == [model[child]]
 
 
 class Collapse:
     """The move, for one model. Use `of`, which knows when it applies."""
 
-    def __init__(self, symbols: Symbols, latent: Latent, noise: Noise, long: int) -> None:
+    def __init__(self, symbols: Symbols, latent: Latent, noise: NoiseLevels, long: int) -> None:
         self._latent, self._noise, self._long = latent, noise, long
         self._rows, self._cols = latent.sides[long], latent.sides[1 - long]
         self._shape = m, n = latent.shape[long], latent.shape[1 - long]
@@ -78,33 +79,35 @@ class Collapse:
         self._cells = np.repeat(np.arange(m), index.counts) * n + index.indices
         self._holes = np.flatnonzero(np.bincount(self._cells, minlength=m * n) == 0)
         self._hole_cols = self._holes % n
-        self._scales = [_lone_scale(symbols, "sigma", "x") if noise.is_free else None, None]
+        self._seconds = kernel_seconds(latent.shape, len(latent.rows), symbols.structure.family)
+        self._scales = [noise.sigma_prior if _is_lone_scale(symbols, "sigma", "x") else None, None]
         if self._rows.offset:
             offset, named = self._rows.offset.name, symbols.model.named_vars
-            if parameters(named[offset])[1] is named.get(f"{offset}_sd"):
-                self._scales[1] = _lone_scale(symbols, f"{offset}_sd", offset)
+            sd = parameters(named[offset])[1]
+            if _is_lone_scale(symbols, sd.name, offset):
+                self._scales[1] = Conditional(symbols, sd)
 
     @classmethod
-    def of(cls, symbols: Symbols, latent: Latent, noise: Noise) -> "Collapse | None":
+    def of(cls, symbols: Symbols, latent: Latent, noise: NoiseLevels) -> "Collapse | None":
         """Make the move, if the table is narrow and full enough and its rows are all alike."""
-        (m, n), cells = latent.shape, len(latent.rows)
-        if not kernel_seconds(latent.shape, cells) or symbols.structure.has_ball_features:
+        structure, cells = symbols.structure, len(latent.rows)
+        if (
+            not kernel_seconds(latent.shape, cells, structure.family)
+            or structure.has_ball_features
+            or len({type(side.prior) for side in structure.sides}) > 1
+            or number_cells(latent.rows, latent.cols, latent.shape[1])[1] < cells
+        ):
             return None
-        for long in (0, 1):
-            is_long = latent.shape[long] == max(m, n)
-            if is_long and _has_shared_prior(symbols, latent.sides[long].dim):
-                move = cls(symbols, latent, noise, long)
-                has_replicates = len(move._holes) + cells > m * n
-                return None if has_replicates else move
+        for long, side in enumerate(structure.sides):
+            if latent.shape[long] == max(latent.shape) and _has_shared_prior(symbols, side):
+                return cls(symbols, latent, noise, long)
         return None
 
     def __call__(
-        self, state: State, targets: list[Targets], floor: float, rng: np.random.Generator
+        self, state: State, targets: list[SideTargets], floor: float, rng: np.random.Generator
     ) -> None:
         """Make the move, given Gaussian targets and the `floor` on each squared error."""
         own = targets[self._long]
-        if own.weights is not None or own.link:
-            return
         spectrum, rows, cols = self._latent.spectrum, self._rows, self._cols
         if not isinstance(spectrum, FreeSpectrum):
             parts = _gaussian(state, rows), _gaussian(state, cols)
@@ -172,7 +175,7 @@ class Collapse:
             floor * self._latent.indexes[1 - self._long].counts, float(shape), 1 / float(scale),
             (bool(self._scales[0]), bool(self._scales[1])),
         )  # fmt: skip
-        scan_columns(rng, table, columns, rank, kernel_seconds(self._shape, len(values)))
+        scan_columns(rng, table, columns, rank, self._seconds)
 
         trial, log_ratio = state.copy(), 0.0
         for prior, step in zip(self._scales, np.log(columns.scales / before), strict=True):
@@ -199,8 +202,8 @@ class Collapse:
         return data
 
 
-def _gaussian(state: State, side: Side) -> _Factors:
-    assert isinstance(side, GaussianSide)
+def _gaussian(state: State, side: SideUpdate) -> _Factors:
+    assert isinstance(side, GaussianUpdate)
     return _Factors(*side.under_prior(state))
 
 

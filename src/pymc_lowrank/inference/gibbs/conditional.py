@@ -14,9 +14,9 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
 
+from pymc_lowrank.graphs.evaluation import Formula
 from pymc_lowrank.inference.gibbs.generic import slice_sample
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.models.evaluation import Formula
 
 # Entries that depend on each other move one by one, and at most this many at a time.
 _MOST_ENTRIES = 8

@@ -6,8 +6,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from pymc_lowrank.graphs.queries import parameters
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
-from pymc_lowrank.models.graph_queries import parameters
 
 
 class GammaPrior:

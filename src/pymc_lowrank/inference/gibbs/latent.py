@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pymc_lowrank.inference.gibbs.regression import Targets
-from pymc_lowrank.inference.gibbs.sides import Side
+from pymc_lowrank.inference.gibbs.regression import SideTargets
+from pymc_lowrank.inference.gibbs.sides import SideUpdate
 from pymc_lowrank.inference.gibbs.spectrum import Spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.kernels import RowIndex, cell_products
+from pymc_lowrank.kernels.coordinates import link_table
+from pymc_lowrank.likelihoods import Targets
 from pymc_lowrank.models.structure import UnsupportedModelError
 
 
@@ -25,7 +27,7 @@ class Latent:
     """The cells' positions, indexed from both sides."""
 
     def __init__(
-        self, symbols: Symbols, sides: Sequence[Side], spectrum: Spectrum | None, start: State
+        self, symbols: Symbols, sides: Sequence[SideUpdate], spectrum: Spectrum | None, start: State
     ) -> None:
         self.sides, self.spectrum = sides, spectrum
         self.rows, self.cols = (constant(symbols, f"{side.dim}_index") for side in sides)
@@ -56,17 +58,20 @@ class Latent:
                 z += offsets.take(positions)
         return z if self._extra is None else z + self.extra(state)
 
-    def by_side(self, *values: np.ndarray | None) -> list[list[Any]]:
-        """Put per-cell arrays in each side's order."""
-        return [
-            [None if array is None else array[index.order] for array in values]
-            for index in self.indexes
-        ]
+    def targets(self, state: State, targets: Targets) -> list[SideTargets]:
+        """Put a family's targets in each side's order, allowing for the extra terms."""
+        values, extra, correction = targets.values[:, 0], self.extra(state), targets.correction
+        link = targets.link and link_table(targets.link.knots[0], targets.link.heights[0])
+        values = values if extra is None or link else values - extra
+        weights = None if targets.weights is None else targets.weights[:, 0]
+        arrays = values, weights, extra if link else None
 
-    def targets(
-        self, state: State, values: np.ndarray, weights: np.ndarray | None = None
-    ) -> list[Targets]:
-        """Give each side's Gaussian targets: the values, less the extra terms."""
-        if self._extra is not None:
-            values = values - self.extra(state)
-        return [Targets(*arrays) for arrays in self.by_side(values, weights)]
+        def corrected(z: np.ndarray) -> np.ndarray:
+            assert correction
+            return correction((z if extra is None else z + extra)[:, None])[:, 0]
+
+        def for_side(index: RowIndex, cells: tuple[np.ndarray, np.ndarray]) -> SideTargets:
+            values, weights, extra = (None if a is None else a.take(index.order) for a in arrays)
+            return SideTargets(values, weights, extra, link, correction and corrected, cells)
+
+        return list(map(for_side, self.indexes, [(self.rows, self.cols), (self.cols, self.rows)]))

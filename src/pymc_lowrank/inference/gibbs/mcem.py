@@ -4,8 +4,8 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy.special import digamma, polygamma
 
+from pymc_lowrank.graphs.queries import parameters, same
 from pymc_lowrank.inference.gibbs.symbols import State
-from pymc_lowrank.models.graph_queries import parameters, same
 from pymc_lowrank.models.structure import Structure
 
 WINDOW = 5
@@ -31,7 +31,8 @@ def fit_gamma(mean: float, mean_log: float) -> tuple[float, float]:
 def estimated_names(structure: Structure) -> list[str]:
     """Name the variables that the M-step sets."""
     named = structure.model.named_vars
-    names = [name for name in ("sigma", "a", "b") if named.get(name) in structure.hyperparameters]
+    wanted = ["sigma"] * (structure.family.noise == "additive") + ["a", "b"]
+    names = [name for name in wanted if named.get(name) in structure.hyperparameters]
     if {"a", "b"} <= set(names) and named.get("gamma") in structure.gammas:
         shape, scale = parameters(named["gamma"])
         if shape is named["a"] and same(scale, pt.reciprocal(named["b"])):
@@ -42,7 +43,7 @@ def estimated_names(structure: Structure) -> list[str]:
 def maximise(state: State, names: list[str], cells: int, window: np.ndarray) -> np.ndarray:
     """Set the named variables by an M-step on this state and the `window`; give the new window."""
     gamma = state["gamma"] if "a" in names else np.ones(1)
-    statistics = state["x.squares"] / cells, gamma.mean(), np.log(gamma).mean()
+    statistics = state.get("x.squares", 0.0) / cells, gamma.mean(), np.log(gamma).mean()
     window = np.append(window, statistics).reshape(-1, 3)[-WINDOW:]
     variance, mean, mean_log = window.mean(axis=0)
     shape, rate = fit_gamma(mean, mean_log)

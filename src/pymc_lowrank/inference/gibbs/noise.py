@@ -12,7 +12,7 @@ from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 
 
-class Noise:
+class NoiseLevels:
     """The noise variables. A cell's precision is row_noise · col_noise / σ²."""
 
     def __init__(
@@ -31,38 +31,40 @@ class Noise:
         self.priors = {dim: gammas[name] for dim, name in names.items() if name in gammas}
         sigma = symbols.of(model["sigma"])
         evidence = -cells * pt.log(sigma) - pt.dscalar("x.squares") / 2 / sigma**2
-        self._scale = Hyperparameters(symbols, "sigma", [evidence], frozen)
+        # Whether the noise is that of the Gaussian targets, and so has closed conditionals.
+        self.is_conjugate = structure.family.noise in ("additive", "relative")
+        self.scale = Hyperparameters(symbols, "sigma", [evidence] * self.is_conjugate, frozen)
         transform = model.rvs_to_transforms.get(model["sigma"])
         is_own = model["sigma"] in structure.hyperparameters and "sigma" not in frozen
         # Whether the step samples σ, over all positive numbers.
         self.is_free = is_own and transform is not None and transform.name == "log"
-        self._prior = Conditional(symbols, model["sigma"]) if self.is_free and self.priors else None
+        self.sigma_prior = Conditional(symbols, model["sigma"]) if self.is_free else None
 
     def weights(self, state: State, dim: str) -> np.ndarray | None:
         """Read the precisions of the rows or columns, if they have their own."""
         return self._weights[dim](state) if dim in self._weights else None
 
-    def precisions(self, state: State, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        """Give the precision of some cells, or one for all."""
-        precision = self.sigma(state) ** -2
+    def sds(self, state: State, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """Give the noise levels of some cells as a column, or one for all."""
+        sd = np.reshape(self.sigma(state), 1)
         for dim, positions in ("row", rows), ("col", cols):
             if dim in self._weights:
-                precision = precision * self._weights[dim](state)[positions]
-        return precision
+                sd = sd * (self._weights[dim](state) ** -0.5).take(positions)
+        return sd[:, None]
 
     def update_scale(self, state: State, squares: float, rng: np.random.Generator) -> None:
         """Draw σ, given the squared errors weighted by all else."""
         state["x.squares"] = squares
-        self._scale.update(state, rng)
+        self.scale.update(state, rng)
 
     def trade(self, state: State, rng: np.random.Generator) -> None:
         """Scale σ² and one side's precisions together, which the likelihood cannot see."""
-        if self._prior is None:
+        if self.sigma_prior is None:
             return
         for prior in self.priors.values():
             shape, scale = prior.parameters(state)
             weights = state[prior.name]
             factor = rng.standard_gamma(shape * len(weights)) * scale / weights.sum()
-            trial, log_ratio = self._prior.propose(state, np.log(factor) / 2)
+            trial, log_ratio = self.sigma_prior.propose(state, np.log(factor) / 2)
             if accept(rng, log_ratio):
                 state.update(trial | {prior.name: weights * factor})

@@ -1,6 +1,7 @@
-"""One side's rows given the other side: a regression, and three ways to sample it."""
+"""One side's rows given the other side: a regression, and four ways to sample it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +14,19 @@ RELAXATION = -0.5
 
 
 @dataclass
-class Targets:
-    """What a likelihood asks the latent values to fit, cell by cell in one side's order.
+class SideTargets:
+    """A family's `Targets` in one side's order.
 
     With a `link`, a table from `link_table`, the `values` are those of the link at z + `extra`.
+    A `correction` takes z in the data's order, in which `cells` has each one's row and partner.
     """
 
-    values: np.ndarray
-    weights: np.ndarray | None = None
-    link: tuple | None = None
-    extra: np.ndarray | None = None
+    values: Any
+    weights: np.ndarray | None
+    extra: np.ndarray | None
+    link: Any
+    correction: Any
+    cells: tuple[np.ndarray, np.ndarray]
 
 
 @dataclass
@@ -30,7 +34,7 @@ class Regression:
     """The likelihood of a side's rows, which are drawn jointly. See `solve_rows` for the terms."""
 
     index: RowIndex
-    targets: Targets
+    targets: SideTargets
     partners: np.ndarray
     shifts: np.ndarray | None
     row_weights: np.ndarray | float
@@ -107,8 +111,33 @@ class ElementwiseRegression(Regression):
         return self.measure(rows)
 
 
+class CorrectedRegression(Regression):
+    """A Gaussian proposal for a likelihood that is not, accepted or refused row by row."""
+
+    def draw(
+        self,
+        rng: np.random.Generator,
+        rows: np.ndarray,
+        precision: np.ndarray,
+        linear: np.ndarray | None,
+    ) -> RowUpdate:
+        """Move the rows, reversibly. The result's sums are those of the proposal."""
+        fit, (own, other) = super().draw(rng, rows, precision, linear), self.targets.cells
+        partners = np.ones((len(self.partners), rows.shape[1]))
+        partners[:, : self.partners.shape[1]] = self.partners
+        shifts = 0.0 if self.shifts is None else self.shifts.take(other)
+        old, new = (
+            self.targets.correction(
+                cell_products(side, partners, own, other, self.threads) + shifts
+            )
+            for side in (rows, fit.rows)
+        )
+        passed = np.bincount(own, new - old, len(rows)) > -rng.standard_exponential(len(rows))
+        return fit._replace(rows=np.where(passed[:, None], fit.rows, rows))
+
+
 class LinkedRegression(Regression):
-    """A likelihood through a monotone link, which is not Gaussian in the rows."""
+    """A likelihood through a piecewise linear link, which is not Gaussian in the rows."""
 
     def draw(
         self,

@@ -1,5 +1,7 @@
 """One side of the matrix: its factors and offsets, drawn together given the other side."""
 
+from typing import Any
+
 import numpy as np
 import pytensor.tensor as pt
 
@@ -9,16 +11,17 @@ from pymc_lowrank.inference.gibbs.regression import ElementwiseRegression, Regre
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, Spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.kernels import RowUpdate
-from pymc_lowrank.models import structure
+from pymc_lowrank.models.side_priors import BallFactors, GaussianFactors
+from pymc_lowrank.models.structure import MatchedSide
 
 
-class Side:
-    """What both kinds of side share. The state holds factors in the model's own layout."""
+class SideUpdate:
+    """The update of a `SidePrior`. The state holds factors in the model's own layout."""
 
-    def __init__(self, symbols: Symbols, side: structure.Side, start: State) -> None:
-        self.dim, self.name = side.axis
-        # The free variable behind the factors.
-        self.variable = self.name if side.ball is None else side.ball.name
+    def __init__(self, symbols: Symbols, side: MatchedSide, start: State, spectrum: Any) -> None:
+        self.spectrum = spectrum
+        self.dim, self.name = side.prior.axis
+        self.variable = side.prior.variable.name
         self.offset = side.offset and GaussianPrior(symbols, side.offset, start)
         self.priors = [self.offset] if self.offset else []
 
@@ -29,6 +32,10 @@ class Side:
     def coordinates(self, state: State) -> np.ndarray:
         """Read the variable that the factors are linear in, with a column for each component."""
         return self.factors(state)
+
+    def partners(self, state: State, other: "SideUpdate") -> np.ndarray:
+        """Give what this side's rows are regressed on."""
+        return other.factors(state)
 
     def assign(self, state: State, coordinates: np.ndarray) -> np.ndarray:
         """Set the `coordinates`, and return what each column had to be divided by."""
@@ -73,18 +80,22 @@ class Side:
         return rows[:, :-1]
 
 
-class GaussianSide(Side):
+class GaussianUpdate(SideUpdate):
     """Factors under a Gaussian prior."""
 
-    def __init__(self, symbols: Symbols, side: structure.Side, start: State) -> None:
-        super().__init__(symbols, side, start)
-        assert side.factors
-        self.prior = GaussianPrior(symbols, side.factors, start)
+    def __init__(self, symbols: Symbols, side: MatchedSide, start: State, spectrum: Any) -> None:
+        super().__init__(symbols, side, start, spectrum)
+        self.prior = GaussianPrior(symbols, side.gaussians[0], start)
         self.priors.append(self.prior)
 
     def factors(self, state: State) -> np.ndarray:
         """Read the factors."""
         return state[self.name]
+
+    def partners(self, state: State, other: SideUpdate) -> np.ndarray:
+        """Give the other side's factors, times the spectrum if that side is in a ball."""
+        factors = other.factors(state)
+        return factors * self.spectrum.value(state) if self.spectrum else factors
 
     def under_prior(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """Give the factors, with their prior precision and mean."""
@@ -97,14 +108,11 @@ class GaussianSide(Side):
         return fit
 
 
-class BallSide(Side):
+class BallUpdate(SideUpdate):
     """Factors in the unit ball."""
 
-    def __init__(
-        self, symbols: Symbols, side: structure.Side, start: State, spectrum: Spectrum
-    ) -> None:
-        super().__init__(symbols, side, start)
-        self.spectrum = spectrum
+    def __init__(self, symbols: Symbols, side: MatchedSide, start: State, spectrum: Any) -> None:
+        super().__init__(symbols, side, start, spectrum)
         self.size = start[self.variable].shape[1]
 
     def factors(self, state: State) -> np.ndarray:
@@ -152,15 +160,13 @@ class BallSide(Side):
         return fit, self.store_offset(state, fit.rows)
 
 
-class FeaturedBallSide(BallSide):
+class FeaturedBallUpdate(BallUpdate):
     """Factors that are a point in a ball, plus features times coefficients from the same ball.
 
     Under the scale mixture this is a Gaussian regression prior, with ridge 1/`coef_sd`².
     """
 
-    def __init__(
-        self, symbols: Symbols, side: structure.Side, start: State, spectrum: Spectrum
-    ) -> None:
+    def __init__(self, symbols: Symbols, side: MatchedSide, start: State, spectrum: Any) -> None:
         super().__init__(symbols, side, start, spectrum)
         self.regressor = Regressor(symbols.named(f"{self.dim}_features").one({}))
         self.count, name = len(self.regressor.features), f"{self.name}_coef_sd"
@@ -198,11 +204,12 @@ class FeaturedBallSide(BallSide):
         return fit, np.concatenate([own, coefficients / self._coef_sd(state)])
 
 
+_UPDATES: dict[type, type[SideUpdate]] = {BallFactors: BallUpdate, GaussianFactors: GaussianUpdate}
+
+
 def read_side(
-    symbols: Symbols, side: structure.Side, start: State, spectrum: Spectrum | None
-) -> Side:
+    symbols: Symbols, side: MatchedSide, start: State, spectrum: Spectrum | None
+) -> SideUpdate:
     """Choose the updates for one side."""
-    if side.ball is None or spectrum is None:
-        return GaussianSide(symbols, side, start)
-    kind = BallSide if side.ball.name == side.axis.factors else FeaturedBallSide
-    return kind(symbols, side, start, spectrum)
+    kind = FeaturedBallUpdate if getattr(side.prior, "has_features", False) else None
+    return (kind or _UPDATES[type(side.prior)])(symbols, side, start, spectrum)

@@ -3,14 +3,11 @@
 import numpy as np
 
 from pymc_lowrank.inference.gibbs.latent import Latent
-from pymc_lowrank.inference.gibbs.monotone import Monotone
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum
 from pymc_lowrank.inference.gibbs.sweep import Sweep
 from pymc_lowrank.inference.gibbs.symbols import State
 
 _UNTANGLE_AT = (4, 8, 16, 32)
-# Under a link: the shares of tuning that ignore it and that keep σ high, and how high at first.
-_LINEAR_UNTIL, _COOL_BY, _HOTTEST = 0.12, 0.9, 0.8
 
 
 def early_sweep(
@@ -20,12 +17,7 @@ def early_sweep(
     if age in _UNTANGLE_AT:
         untangle(sweep.latent, state)
         sweep.update_priors(state, rng)
-    is_linear = progress < _LINEAR_UNTIL
-    if isinstance(sweep.likelihood, Monotone) and sweep.noise.is_free and not is_linear:
-        # A steep link and a small σ would freeze the factors before the spare components had died.
-        heat = max((_COOL_BY - progress) / (_COOL_BY - _LINEAR_UNTIL), 0) ** 1.3
-        state["sigma"] = np.maximum(state["sigma"], _HOTTEST * sweep.likelihood.unit * heat)
-    sweep(state, rng, threads, is_linear)
+    sweep(state, rng, threads, progress)
 
 
 def break_ties(sweep: Sweep, state: State, rng: np.random.Generator) -> None:
@@ -35,16 +27,16 @@ def break_ties(sweep: Sweep, state: State, rng: np.random.Generator) -> None:
             state[prior.name] = weights * np.exp(0.3 * rng.standard_normal(len(weights)))
     for offset in (side.offset for side in sweep.sides if side.offset):
         if len(values := state[offset.name]) > 1 and not np.ptp(values):
-            noise = 0.3 * sweep.likelihood.unit * rng.standard_normal(len(values))
+            noise = 0.3 * sweep.likelihood.data_rms * rng.standard_normal(len(values))
             state[offset.name] = values + noise
 
 
-def disperse(latent: Latent, state: State, unit: float, rng: np.random.Generator) -> None:
+def disperse(latent: Latent, state: State, data_rms: float, rng: np.random.Generator) -> None:
     """Leave the saddle at U = V = 0 for random directions, large enough to grow from."""
     shapes = [side.coordinates(state).shape for side in latent.sides]
     left, right = (rng.standard_normal(shape) / shape[0] ** 0.5 for shape in shapes)
     rank = left.shape[1]
-    typical = unit * np.sqrt(np.prod(latent.shape, dtype=float) / rank)
+    typical = data_rms * np.sqrt(np.prod(latent.shape, dtype=float) / rank)
     _assign(latent, state, left, typical * rng.uniform(0.3, 1) * np.linspace(1, 0.5, rank), right)
 
 

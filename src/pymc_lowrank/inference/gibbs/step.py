@@ -16,10 +16,10 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from pymc_lowrank._checks import check_choice, check_count, check_counts
 from pymc_lowrank._threads import available_cores, single_threaded_blas
+from pymc_lowrank.graphs.evaluation import start_point
 from pymc_lowrank.inference.gibbs import mcem, start
 from pymc_lowrank.inference.gibbs.sweep import Sweep
 from pymc_lowrank.inference.gibbs.symbols import Codec, Point, State, Symbols
-from pymc_lowrank.models.evaluation import start_point
 from pymc_lowrank.models.structure import Structure, UnsupportedModelError, is_marked
 
 
@@ -94,12 +94,8 @@ class LowRankGibbs(BlockedStep):
         check_counts(threads=threads)
         model = pm.modelcontext(model)
         structure = _read(model, vars)
-        if scheme == "elementwise" and structure.has_ball_features:
-            raise UnsupportedModelError(
-                "the element-wise scheme has no update for features in a ball"
-            )
-        if scheme == "elementwise" and "link" in model.named_vars:
-            raise UnsupportedModelError("the element-wise scheme has no update through a link")
+        if scheme == "elementwise" and (reason := structure.needs_blocks):
+            raise UnsupportedModelError(f"the element-wise scheme has no update for {reason}")
         if "d" in model.named_vars and structure.spectrum is None:
             scheme = "elementwise"  # the blocked scheme moves d, so it needs d's own density
         self.vars = [model.rvs_to_values[rv] for rv in structure.variables]
@@ -168,7 +164,7 @@ class LowRankGibbs(BlockedStep):
                 raise ValueError(
                     'hyperparameters="mcem" estimates while tuning, so it needs tune > 0.'
                 )
-            start.disperse(self._sweep.latent, state, self._sweep.likelihood.unit, self.rng)
+            start.disperse(self._sweep.latent, state, self._sweep.likelihood.data_rms, self.rng)
             # Rates left at their prior mean could shrink all components away before any has grown.
             self._sweep.update_rates(state, self.rng)
             self._age = 0
@@ -199,17 +195,21 @@ def _read(model: pm.Model, vars: Sequence[Any] | None) -> Structure:
 
 
 def _describe(structure: Structure, scheme: str, estimated: list[str]) -> dict[str, str]:
-    linked = "link" in structure.model.named_vars
-    methods = dict.fromkeys(structure.conjugate, "conjugate Gibbs")
+    family, methods = structure.family, dict.fromkeys(structure.conjugate, "conjugate Gibbs")
+    inexact = {"linked": "elliptical slice", "corrected": "Metropolis-Hastings"}.get(family.targets)
+    walked = ["sigma"] * (family.noise == "dispersion")
+    if walked:
+        methods |= {side.noise: "Metropolis" for side in structure.sides if side.noise is not None}
+    if not family.evidence(structure.model.named_vars):
+        walked += family.parameters
     for rv, route in structure.hyperparameters.items():
-        sampled = "Metropolis" if route == "nu" else "slice"
+        sampled = "Metropolis" if route in walked else "slice"
         methods[rv] = "Monte Carlo EM" if rv.name in estimated else sampled
     for side in structure.sides:
-        rows = [part.variable for part in (side.factors, side.offset) if part]
-        for rv in rows if side.ball is None else [side.ball, *rows]:
-            methods[rv] = "elliptical slice" if linked else f"{scheme} Gibbs"
-    if structure.spectrum is not None and (linked or structure.rate is None):
-        methods[structure.spectrum] = "Metropolis" if linked else "slice, with Metropolis on rows"
+        for rv in side.prior.variable, *(part.variable for part in side.gaussians):
+            methods[rv] = inexact or f"{scheme} Gibbs"
+    if structure.spectrum is not None and (inexact or structure.rate is None):
+        methods[structure.spectrum] = "Metropolis" if inexact else "slice, with Metropolis on rows"
     return {rv.name: methods[rv] for rv in structure.variables}
 
 

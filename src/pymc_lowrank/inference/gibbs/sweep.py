@@ -4,23 +4,21 @@ from collections.abc import Collection
 
 import numpy as np
 
+from pymc_lowrank.inference.gibbs.augmentation import Augmentation
 from pymc_lowrank.inference.gibbs.collapse import Collapse
 from pymc_lowrank.inference.gibbs.gamma import GammaPrior
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.latent import Latent
-from pymc_lowrank.inference.gibbs.likelihoods import Likelihood
-from pymc_lowrank.inference.gibbs.monotone import Monotone
-from pymc_lowrank.inference.gibbs.noise import Noise
-from pymc_lowrank.inference.gibbs.ordinal import Ordinal
+from pymc_lowrank.inference.gibbs.noise import NoiseLevels
 from pymc_lowrank.inference.gibbs.regression import (
+    CorrectedRegression,
     ElementwiseRegression,
     LinkedRegression,
     Regression,
-    Targets,
+    SideTargets,
 )
-from pymc_lowrank.inference.gibbs.robust import Robust
 from pymc_lowrank.inference.gibbs.shear import shear
-from pymc_lowrank.inference.gibbs.sides import read_side
+from pymc_lowrank.inference.gibbs.sides import BallUpdate, read_side
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, read_spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.gibbs.wishart import WishartPrecision
@@ -32,13 +30,6 @@ NOISE_FLOOR = 1e-5
 # How often noise weights, hyperparameters and the shear get their turn. They follow the factors
 # closely, so more would cost time and gain little.
 _NOISE_SHARE, _HYPERPARAMETER_SHARE, _SHEAR_SHARE = 0.25, 0.5, 0.5
-_LIKELIHOODS = {
-    "cutpoints": Ordinal,
-    "link": Monotone,
-    "nu": Robust,
-    "lower": Robust,
-    "upper": Robust,
-}
 
 
 class Sweep:
@@ -58,7 +49,7 @@ class Sweep:
     def __init__(
         self, symbols: Symbols, start: State, elementwise: bool, frozen: Collection[str]
     ) -> None:
-        structure, named = symbols.structure, symbols.model.named_vars
+        structure = symbols.structure
         self.spectrum = read_spectrum(symbols, start)
         self.sides = [read_side(symbols, side, start, self.spectrum) for side in structure.sides]
         self.latent = Latent(symbols, self.sides, self.spectrum, start)
@@ -73,30 +64,29 @@ class Sweep:
         self._hyperparameters = [
             Hyperparameters(symbols, route, evidence, frozen) for route in (PRIORS, None)
         ]
-        self.noise = Noise(symbols, self.gammas, len(self.latent.rows), frozen)
-        kind = next((kind for name, kind in _LIKELIHOODS.items() if name in named), Likelihood)
-        self.likelihood = kind(symbols, self.latent, self.noise)
-        self._shears = isinstance(self.spectrum, FreeSpectrum) and not elementwise
+        self.noise = NoiseLevels(symbols, self.gammas, len(self.latent.rows), frozen)
+        self.likelihood = Augmentation(symbols, self.latent, self.noise)
+        in_balls = all(isinstance(side, BallUpdate) for side in self.sides)
+        self._shears = in_balls and isinstance(self.spectrum, FreeSpectrum) and not elementwise
         self._collapse = None if elementwise else Collapse.of(symbols, self.latent, self.noise)
         self._regression = ElementwiseRegression if elementwise else Regression
 
     def __call__(
-        self, state: State, rng: np.random.Generator, threads: int | None, linear: bool = False
+        self, state: State, rng: np.random.Generator, threads: int | None, progress: float = 1.0
     ) -> None:
-        """Update the state. A `linear` sweep ignores any link, to find a start for it."""
-        if linear and isinstance(self.likelihood, Monotone):
-            targets = self.likelihood.linear_targets(state)
-        else:
-            targets = self.likelihood.targets(state, rng, threads)
+        """Update the state. `progress` is below one while a chain is tuned from its own start."""
+        targets = self.likelihood.targets(state, rng, threads, progress)
         if self._collapse:
-            self._collapse(state, targets, (NOISE_FLOOR * self.likelihood.unit) ** 2, rng)
+            self._collapse(state, targets, (NOISE_FLOOR * self.likelihood.data_rms) ** 2, rng)
         for i, side in enumerate(self.sides):
-            # A half-sweep's sums serve the spectrum or the rows' noise: each outdates the other's.
-            rescale = bool(self.spectrum and not targets[i].link)
-            if rescale and side.dim in self.noise.priors:
+            # The row kernel's sums give the conditional of d and that of the rows' noise levels.
+            # Drawing either changes the sums that the other needs, so only one is drawn.
+            rescale = bool(self.spectrum and not (targets[i].link or targets[i].correction))
+            if rescale and self.noise.is_conjugate and side.dim in self.noise.priors:
                 rescale = rng.random() > _NOISE_SHARE
             squares = self._update_side(state, i, targets[i], rescale, rng, threads)
-        self.noise.update_scale(state, squares, rng)
+        if self.noise.is_conjugate:
+            self.noise.update_scale(state, squares, rng)
         self.noise.trade(state, rng)
         if self._shears and len(state["d"]) > 1 and rng.random() < _SHEAR_SHARE:
             shear(self.latent, state, rng)
@@ -125,28 +115,31 @@ class Sweep:
         self,
         state: State,
         i: int,
-        targets: Targets,
+        targets: SideTargets,
         rescale: bool,
         rng: np.random.Generator,
         threads: int | None,
     ) -> float:
         """Draw one side; return the squared error, weighted by all but σ."""
         side, other, index = self.sides[i], self.sides[1 - i], self.latent.indexes[i]
-        variance = self.noise.sigma(state) ** 2
-        weights, partner_weights = (self.noise.weights(state, s.dim) for s in (side, other))
-        regression = (LinkedRegression if targets.link else self._regression)(
-            index, targets, other.factors(state), other.offsets(state),
+        variance, weights, partner_weights = 1.0, None, None
+        if self.noise.is_conjugate:
+            variance = self.noise.sigma(state) ** 2
+            weights, partner_weights = (self.noise.weights(state, s.dim) for s in (side, other))
+        kind = CorrectedRegression if targets.correction else self._regression
+        regression = (LinkedRegression if targets.link else kind)(
+            index, targets, side.partners(state, other), other.offsets(state),
             (1.0 if weights is None else weights) / variance, partner_weights, threads,
         )  # fmt: skip
         fit = side.update(state, regression, rng)
-        floor = (NOISE_FLOOR * self.likelihood.unit) ** 2 * index.counts
+        floor = (NOISE_FLOOR * self.likelihood.data_rms) ** 2 * index.counts
         squares = fit.squares + (
             floor if partner_weights is None else floor * partner_weights.mean()
         )
         change = 0.0
         if rescale and self.spectrum:
             change = variance * self.spectrum.rescale(state, fit, rng)
-        elif prior := self.noise.priors.get(side.dim):
+        elif self.noise.is_conjugate and (prior := self.noise.priors.get(side.dim)):
             prior.draw(state, rng, index.counts / 2, squares / (2 * variance))
             weights = state[prior.name]
         total = squares.sum() if weights is None else weights @ squares

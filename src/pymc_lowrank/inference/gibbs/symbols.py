@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 from pytensor.tensor import TensorVariable
 
-from pymc_lowrank.models.evaluation import Formula
+from pymc_lowrank.graphs.evaluation import Formula
 from pymc_lowrank.models.structure import Structure
 
 # Each free variable's untransformed value by name, and statistics under names with a dot.

@@ -5,9 +5,9 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import linalg, special
 
+from pymc_lowrank.graphs.queries import parameters
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.models.conjugacy import GaussianRows
-from pymc_lowrank.models.graph_queries import parameters
 
 _RELAXATION, _FURTHEST = -0.9, 6.0
 

@@ -1,19 +1,19 @@
-"""One update of the new rows for each kind of likelihood.
-
-A move takes the rows' noise multipliers and returns new coordinates with each row's weighted sum
-of squared residuals. It keeps its own latent variables between calls.
-"""
+"""Chains for the new rows under each draw, from the same `Family.augment` that a sweep uses."""
 
 from collections.abc import Callable
 from itertools import cycle
 
 import numpy as np
 
-from pymc_lowrank.kernels import truncated_normal
-from pymc_lowrank.likelihoods import Link
-from pymc_lowrank.results.fold_in.noise import estimate_precisions
+from pymc_lowrank.kernels.piecewise import PiecewiseLinear
+from pymc_lowrank.likelihoods import Family
+from pymc_lowrank.likelihoods.dispersion import step_precisions
+from pymc_lowrank.results.fold_in.noise import draw_precisions, estimate_precisions
 from pymc_lowrank.results.fold_in.regression import Regressions
 
+# From z and the noise levels, as samples x cells, to the distribution of the cells.
+type Cells = Callable[[np.ndarray, np.ndarray], Family]
+# From the rows' precisions to new coordinates, and each row's weighted sum of squared residuals.
 type Move = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _NOISE_STEPS = 2
@@ -22,38 +22,48 @@ _HALVINGS = 4
 _SHRINKS = 10
 
 
-def augmented(
+def run_chain(
     problem: Regressions,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    nu: np.ndarray | None,
+    cells: Cells,
+    x: np.ndarray,
+    precisions: np.ndarray,
+    shape: np.ndarray | None,
+    sweeps: int,
     rng: np.random.Generator,
-) -> Move:
-    """Gibbs sample with each noisy value known to lie in [lower, upper], a point if it was seen.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' last coordinates and precisions. `shape` is of any prior on those."""
 
-    That covers normal, censored, binary and ordinal cells. Student-t noise adds a Gamma weight.
-    """
-    z, weights = problem.latent(), problem.precision
-    lower, upper = np.broadcast_to(lower, z.shape), np.broadcast_to(upper, z.shape)
-    hidden = np.flatnonzero((lower < upper).any(axis=0))
-    lower, upper, targets = lower[:, hidden], upper[:, hidden], lower.copy()
+    def at(white: np.ndarray | None) -> Family:
+        sd = (problem.precision * precisions[:, problem.rows]) ** -0.5
+        return cells(problem.latent(white), sd)
 
-    def move(row_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        nonlocal z, weights
-        if hidden.size:
-            sd = (weights[:, hidden] * row_weights[:, problem.rows[hidden]]) ** -0.5
-            targets[:, hidden] = truncated_normal(rng, z[:, hidden], sd, lower, upper)
-        white, squares = problem.solve(targets, weights, row_weights, rng)
-        if hidden.size or nu is not None:
-            z = problem.latent(white)
-        if nu is not None:
-            errors = problem.precision * (targets - z) ** 2
-            rate = nu[:, None] + errors * row_weights[:, problem.rows]
-            tails = 2 * rng.standard_gamma((nu[:, None] + 1) / 2, z.shape) / rate
-            weights, squares = problem.precision * tails, problem.row_sums(errors * tails)
-        return white, squares
-
-    return move
+    white, current = None, at(None)
+    is_conjugate = current.noise in ("additive", "relative")
+    targets = current.augment(x, rng)
+    through_link = targets.link and linked(problem, targets.values.T, targets.link, rng)
+    for sweep in range(sweeps):
+        if through_link:
+            white, squares = through_link(precisions)
+        else:
+            if sweep:
+                targets = (current := at(white)).augment(x, rng)
+            weights = np.ones(1) if targets.weights is None else targets.weights.T
+            noise = (problem.precision, precisions) if is_conjugate else (1, np.ones(problem.shape))
+            moved, squares = problem.solve(targets.values.T, noise[0] * weights, noise[1], rng)
+            # Uncorrected steps first, since a start far from the mode would never be left.
+            if targets.correction and white is not None and 2 * sweep >= sweeps:
+                gain = targets.correction(problem.latent(moved).T) - targets.correction(current.z)
+                passed = problem.row_sums(gain.T) > -rng.standard_exponential(problem.shape)
+                moved = np.where(passed[..., None], moved, white)
+            white = moved
+        if shape is not None and is_conjugate:
+            precisions = draw_precisions(problem, shape, squares, rng)
+        elif shape is not None:
+            precisions = step_precisions(
+                at(white), x, problem.rows, precisions.T, shape.T, shape.T, rng
+            ).T
+    assert white is not None
+    return white, precisions
 
 
 def conditional_mean(problem: Regressions, y: np.ndarray, shape: np.ndarray | None) -> np.ndarray:
@@ -68,7 +78,9 @@ def conditional_mean(problem: Regressions, y: np.ndarray, shape: np.ndarray | No
     return white
 
 
-def linked(problem: Regressions, y: np.ndarray, link: Link, rng: np.random.Generator) -> Move:
+def linked(
+    problem: Regressions, y: np.ndarray, link: PiecewiseLinear, rng: np.random.Generator
+) -> Move:
     """Elliptical slice sample around the Gaussian that linearises the link at each row's mode."""
 
     def g(z: np.ndarray) -> np.ndarray:
@@ -86,7 +98,9 @@ def linked(problem: Regressions, y: np.ndarray, link: Link, rng: np.random.Gener
 
     # Gauss-Newton with step halving, from a regression on the inverse of the link.
     ones = np.ones(problem.shape)
-    inverse = np.array([np.interp(y, *pair) for pair in zip(link.heights, link.knots, strict=True)])
+    inverse = np.array(
+        [np.interp(y[0], *pair) for pair in zip(link.heights, link.knots, strict=True)]
+    )
     white = problem.solve(inverse, problem.precision * typical**2, ones)[0]
     z = problem.latent(white)
     cost = squares(z) + np.vecdot(white, white)

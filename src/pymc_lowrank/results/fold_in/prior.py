@@ -41,7 +41,9 @@ class RowPrior:
 
     def _read(self, name: str, draws: slice) -> np.ndarray:
         if name not in self.trace:
-            raise ValueError(f"The trace has no {name!r}, so a new {self.axis.dim} has no prior.")
+            raise ValueError(
+                f"The model defines no {name!r}, so a new {self.axis.dim} has no prior."
+            )
         return self.trace.values(name, draws).astype(np.float64)
 
     def _factor_root(self, features: np.ndarray | None) -> np.ndarray:
@@ -84,7 +86,7 @@ class RowPrior:
         return np.dstack([factors, white[..., -1] * self.offset_sd[draws]])
 
     def whiten(self, partners: np.ndarray, draws: slice) -> np.ndarray:
-        """Turn the partners' factors into regressors for the standard coordinates, over `offset_sd`."""
+        """Turn the partners' factors into regressors for the standard coordinates."""
         root = self._whitener[draws]
         return partners @ root if root.ndim == 3 else partners * root[:, None]
 

@@ -2,7 +2,6 @@
 
 from itertools import pairwise
 from math import ceil
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,8 @@ from pymc_lowrank import _memory
 from pymc_lowrank._threads import run_spans, single_threaded_blas
 from pymc_lowrank.data.limits import SIDES, limit_at
 from pymc_lowrank.data.observations import Observations
-from pymc_lowrank.data.scaling import column_scaling, is_by_column
-from pymc_lowrank.likelihoods import Ordinal
+from pymc_lowrank.data.scaling import is_by_column
+from pymc_lowrank.likelihoods import Family
 from pymc_lowrank.models.formulas import ROW
 from pymc_lowrank.results.extra import Extra
 from pymc_lowrank.results.fold_in import moves, noise
@@ -77,44 +76,50 @@ def fold_in(
     footprint = 4 * len(rows) + (count + min(len(rows), cells.shape[1])) * prior.size
     # An even number of blocks, whatever the machine, so that a seed gives one answer.
     step = ceil(samples / (2 * ceil(samples * footprint / (2 * _BLOCK))))
-    is_conjugate = "normal" in posterior.traits and ((lower < values) & (values < upper)).all()
+    x, cols = posterior.family.encode(new, posterior.constant)[order, None], new.cols[order]
+    y = (np.clip(values, lower, upper) - posterior.constant("loc")[cols]) / posterior.constant(
+        "scale"
+    )[cols]
+    is_gaussian = posterior.family.targets == "data"
+    is_conjugate = is_gaussian and ((lower < values) & (values < upper)).all()
     means = means and bool(is_conjugate)
 
-    def regress(draws: slice, first: int = 0, last: int = count) -> tuple[Regressions, Any]:
+    def regress(draws: slice, first: int = 0, last: int = count) -> Regressions:
         """Set up the new rows from `first` up to `last`."""
         part = slice(*rows.searchsorted([first, last]))
-        known = shifts[draws, part] if terms else shifts[draws]
-        mean = drawn[draws, first:last]
-        problem = Regressions(prior, mean, rows[part] - first, partners[part], known, draws)
-        return problem, posterior.family(draws)(
-            problem.latent().T, np.ones(1), new.cols[order][part]
-        )
+        known, mean = shifts[draws, part] if terms else shifts[draws], drawn[draws, first:last]
+        return Regressions(prior, mean, rows[part] - first, partners[part], known, draws)
 
     def update(draws: slice, rng: np.random.Generator) -> np.ndarray:
         """Run a chain under each of these draws. It leaves its noise levels in `precisions`."""
-        problem, likelihood = regress(draws)
-        shape = prior.noise_shape(draws) if prior.has_noise else None
+        problem, distribution = regress(draws), posterior.distribution(draws)
         problem.precision *= discount
+        shape = prior.noise_shape(draws) if prior.has_noise else None
         if means:
-            return moves.conditional_mean(problem, _working(likelihood, values), shape)
-        move = _choose_move(problem, likelihood, values, lower, upper, rng)
-        for _ in range(sweeps or (1 if is_conjugate else _SWEEPS)):
-            white, squares = move(precisions[draws])
-            if shape is not None:
-                precisions[draws] = noise.draw_precisions(problem, shape, squares, rng)
+            return moves.conditional_mean(problem, y, shape)
+
+        def at(z: np.ndarray, sd: np.ndarray) -> Family:
+            true = distribution(z.T, sd.T, cols)
+            return true if is_conjugate else posterior.censor(true, lower, upper)
+
+        length = sweeps or (1 if is_conjugate else _SWEEPS)
+        white, precisions[draws] = moves.run_chain(
+            problem, at, x, precisions[draws], shape, length, rng
+        )
         return white
 
     discount = np.ones(len(rows))
-    if prior.has_noise and "normal" in posterior.traits and len(rows):
+    if prior.has_noise and is_gaussian and len(rows):
         # A row's noise level is much the same under all draws, so a few can burn it in for all.
         # They are the same few for any batch of rows, and the rows are taken in blocks.
         pilots = slice(None, None, ceil(samples / _PILOTS))
         shape, edges = prior.noise_shape(), np.unique([0, *rows[::_PILOT_CELLS][1:], count])
         for first, last in pairwise(edges.tolist()):
             part = slice(*rows.searchsorted([first, last]))
-            problem, likelihood = regress(pilots, first, last)
-            y = _working(likelihood, np.clip(values[part], lower[part], upper[part]))
-            squares, discount[part] = noise.pilot(problem, y, shape[pilots], None if means else rng)
+            problem = regress(pilots, first, last)
+            squares, discount[part] = noise.pilot(
+                problem, y[part], shape[pilots], None if means else rng
+            )
             squares = np.resize(squares, (samples, last - first))
             precisions[:, first:last] = noise.draw_precisions(problem, shape, squares, rng)
     elif prior.has_noise:
@@ -132,7 +137,7 @@ def fold_in(
         run_spans(work, samples, posterior.cores, step)
 
     variables = prior.variables(drawn, precisions)
-    if "censored" in posterior.traits:
+    if posterior.description.is_censored:
         variables |= limits
     return posterior.replace(variables, new)
 
@@ -146,28 +151,6 @@ def with_unseen(posterior: Posterior, prior: RowPrior, features: np.ndarray | No
     rng = np.random.default_rng(int(prior.axis != ROW))
     limits = {side: xr.Variable((), sign * np.inf) for side, sign in SIDES.items()}
     return fold_in(posterior, prior, new, rng, features=features, limits=limits, extra=0.0)
-
-
-def _working(likelihood: Any, values: np.ndarray) -> np.ndarray:
-    return (values - likelihood.loc[:, 0]) / likelihood.scale[:, 0]
-
-
-def _choose_move(
-    problem: Regressions,
-    likelihood: Any,
-    values: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    rng: np.random.Generator,
-) -> moves.Move:
-    if isinstance(likelihood, Ordinal):
-        low, high = likelihood.bounds(values)
-        return moves.augmented(problem, low.T, high.T, None, rng)
-    y = _working(likelihood, np.clip(values, lower, upper))
-    if likelihood.link is not None:
-        return moves.linked(problem, y, likelihood.link, rng)
-    low, high = np.where(values <= lower, -np.inf, y), np.where(values >= upper, np.inf, y)
-    return moves.augmented(problem, low, high, likelihood.noise.nu, rng)
 
 
 def _antithetic(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -185,6 +168,5 @@ def _column_units(posterior: Posterior, new: Observations) -> dict[str, xr.Varia
         cells = ((old.rows, new.rows), (old.cols + count, new.cols), (old.values, new.values))
         rows, cols, values = map(np.concatenate, cells)
         labels = pd.RangeIndex(max(old.shape[0], new.shape[0])), pd.RangeIndex(count + old.shape[1])
-        loc, scale = column_scaling(Observations(rows, cols, values, *labels), "column")
-    units = {"loc": loc, "scale": scale}
-    return {name: xr.Variable("col", np.resize(unit, count)) for name, unit in units.items()}
+        loc, scale = posterior.family.scaling(Observations(rows, cols, values, *labels), "column")
+    return {k: xr.Variable("col", np.resize(v, count)) for k, v in [("loc", loc), ("scale", scale)]}

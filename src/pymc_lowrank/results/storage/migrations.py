@@ -44,8 +44,17 @@ def _record_defaults(groups: Groups, options: dict[str, Any]) -> None:
     groups["/sampler_state"] = plain_data.pack(state)
 
 
+def _drop_traits(groups: Groups, options: dict[str, Any]) -> None:
+    """Format 2 has `traits`, which `old_traces` reads, in place of a description."""
+    for name in ("/sampler_state", "/larger_run/sampler_state"):
+        if name in groups:
+            state = plain_data.unpack(groups[name])
+            state.get("fingerprint", {}).pop("traits", None)
+            groups[name] = plain_data.pack(state)
+
+
 # Each changes the groups and options of one format, in place, into those of the next.
-_STEPS: dict[int, Callable[[Groups, dict[str, Any]], None]] = {1: _record_defaults}
+_STEPS: dict[int, Callable[[Groups, dict[str, Any]], None]] = {1: _record_defaults, 2: _drop_traits}
 
 
 def migrate(version: int, groups: Groups, options: dict[str, Any]) -> None:

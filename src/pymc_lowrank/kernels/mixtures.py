@@ -1,4 +1,4 @@
-"""Standard noise, normal or Student-t, and mixtures of it over posterior draws.
+"""Mixtures over posterior draws of shifted and scaled noise.
 
 A million intervals over 400 draws need billions of CDF values, so the mixtures read them from a
 table. The table is linear in u = t / (2 + |t|), which covers both tails of any degrees of freedom,
@@ -6,11 +6,10 @@ and is within 1e-7 of the true CDF.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
+from typing import Any
 
 import numpy as np
-from scipy import special, stats
 
 from pymc_lowrank._jit import cached_njit
 
@@ -21,61 +20,26 @@ _LAST_STEP = 5e-3
 
 
 @cache
-def _grid() -> np.ndarray:
+def grid() -> np.ndarray:
+    """Return the points at which a table, which is draws x points, holds the noise's CDF."""
     u = np.linspace(-1, 1, 2 * _HALF + 1)
     with np.errstate(divide="ignore"):
         # One more entry lets u = 1 interpolate like any other.
         return np.append(2 * u / (1 - np.abs(u)), np.inf)
 
 
-@dataclass(frozen=True, eq=False)
-class Noise:
-    """Standard normal noise or, given `nu` for each draw, Student-t. Draws are the last axis."""
+def mixture_cdf(centre: np.ndarray, sd: np.ndarray, table: np.ndarray, at: Any) -> np.ndarray:
+    """Average over draws the probability that ``centre + sd * noise`` is below ``at[draw]``."""
+    out, at = np.empty(len(centre)), np.array(np.broadcast_to(at, centre.shape[1]), np.float64)
+    _mixture_cdf(*_arguments(centre, sd), table, at, out)
+    return out
 
-    nu: np.ndarray | None = None
 
-    def cdf(self, t: np.ndarray) -> np.ndarray:
-        """Return the probability of a value below `t`."""
-        return special.ndtr(t) if self.nu is None else special.stdtr(self.nu, t)
-
-    def logcdf(self, t: np.ndarray) -> np.ndarray:
-        """Return the log of `cdf`, accurate far into the lower tail."""
-        return special.log_ndtr(t) if self.nu is None else stats.t.logcdf(t, self.nu)
-
-    def logpdf(self, t: np.ndarray) -> np.ndarray:
-        """Return the log density."""
-        if self.nu is None:
-            return -0.5 * (t * t + math.log(2 * math.pi))
-        peak = -special.betaln(self.nu / 2, 0.5) - np.log(self.nu) / 2
-        return peak - (self.nu + 1) / 2 * np.log1p(t * t / self.nu)
-
-    def variance(self) -> np.ndarray | float:
-        """Return the variance, which is infinite for two degrees of freedom or fewer."""
-        if self.nu is None:
-            return 1.0
-        return np.divide(self.nu, self.nu - 2, np.full(self.nu.shape, np.inf), where=self.nu > 2)
-
-    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """Draw noise."""
-        return rng.standard_normal(shape) if self.nu is None else rng.standard_t(self.nu, shape)
-
-    @cached_property
-    def _table(self) -> np.ndarray:
-        return np.ascontiguousarray(self.cdf(_grid()[:, None]).T)
-
-    def mixture_cdf(self, centre: np.ndarray, sd: np.ndarray, at: np.ndarray) -> np.ndarray:
-        """Average over draws the probability that ``centre + sd * noise`` is below ``at[draw]``."""
-        out = np.empty(len(centre))
-        at = np.array(np.broadcast_to(at, centre.shape[1]), np.float64)
-        _mixture_cdf(*_arguments(centre, sd), self._table, at, out)
-        return out
-
-    def mixture_quantile(self, centre: np.ndarray, sd: np.ndarray, q: float) -> np.ndarray:
-        """Solve for quantile `q` of the equal mixture over draws of ``centre + sd * noise``."""
-        out = np.empty(len(centre))
-        own = special.ndtri(q) if self.nu is None else special.stdtrit(np.median(self.nu), q)
-        _mixture_quantile(*_arguments(centre, sd), self._table, float(q), float(own), out)
-        return out
+def mixture_quantile(centre: np.ndarray, sd: np.ndarray, table: np.ndarray, q: float) -> np.ndarray:
+    """Solve for quantile `q` of the equal mixture over draws of ``centre + sd * noise``."""
+    out, guess = np.empty(len(centre)), grid()[table[0].searchsorted(q).clip(1, 2 * _HALF - 1)]
+    _mixture_quantile(*_arguments(centre, sd), table, float(q), guess, out)
+    return out
 
 
 def _arguments(centre: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

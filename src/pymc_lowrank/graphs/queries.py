@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor import scalar
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import equal_computations
@@ -93,3 +94,8 @@ class Dependencies:
             return False
         transform = self.model.rvs_to_transforms[variable]
         return transform is None or transform.name in ("log", "ball", "cholesky-cov")
+
+
+def ascending(first: TensorVariable, steps: TensorVariable) -> TensorVariable:
+    """Climb from `first` by positive steps."""
+    return first + pt.concatenate([pt.zeros(1), pt.cumsum(steps)])

@@ -1,0 +1,1 @@
+"""PyTensor graphs, read and evaluated without compiling them."""
