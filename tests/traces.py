@@ -10,6 +10,7 @@ from scipy import stats
 from pymc_lowrank import synthetic
 
 LIKELIHOODS = ["normal", "student_t", "monotone", "binary", "ordinal"]
+COUNTS = ["poisson", "negative_binomial"]
 
 
 def fake_trace(
@@ -56,6 +57,11 @@ def fake_trace(
     elif likelihood == "monotone":
         fixed["link_knots"] = ("knot", np.linspace(-3, 3, 7))
         by_draw["link"] = (("knot",), np.cumsum(positive(7) ** 3, axis=-1) / 2 - 2)
+    elif likelihood in COUNTS:
+        fixed |= {"loc": ("col", np.ones(n)), "scale": ("col", np.ones(n))}
+        if likelihood == "poisson":
+            del by_draw["sigma"]
+            fixed["sigma"] = (), 1.0
     elif likelihood in ("binary", "ordinal"):
         levels = np.array([0.0, 1.0] if likelihood == "binary" else [1.0, 2.0, 4.0, 5.0])
         x = rng.integers(len(levels), size=len(data))

@@ -72,7 +72,7 @@ def run_chunks(work: Callable[[int], object], chunks: int, threads: int | None =
             _pool(os.getpid()).submit(copy_context().run, assist, helper)
     drain()
     for helper in helpers:
-        # A helper still queued has nothing left to do, and waiting for it could deadlock.
+        # A task that is still queued has no work left to take, and waiting for it could deadlock.
         if not helper.cancel():
             helper.result()
 

@@ -51,7 +51,7 @@ def test_on_threads_and_through_a_file_it_makes_the_same_draws(fit, tmp_path, mo
 def test_a_model_of_other_data_or_of_another_kind_is_refused(fit):
     with pytest.raises(ValueError, match="other data"):
         plr.complete(BASE, fit.model)
-    with pytest.raises(ValueError, match="not made by `Cells.observe`"):
+    with pytest.raises(ValueError, match="not made by `Cells"):
         plr.complete(DATA, pm.Model())
     with pytest.raises(TypeError, match="noise, max_rank cannot be applied"):
         plr.complete(DATA, fit.model, max_rank=3, noise="row")

@@ -96,7 +96,8 @@ def compare(
     fits = [{"method": name, "fold": fold} | BLANK for name, (fold, _) in product(methods, seeds)]
 
     with (
-        # One warning at the end speaks for all the fits. Set here, the filter covers threads too.
+        # One warning at the end replaces those of the fits. Set here, the filter covers threads
+        # too.
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         progress_bar(progressbar) as bar,
         closing(outcomes(trials, division, executor)) as results,

@@ -10,7 +10,7 @@ from pymc_lowrank.data.observations import Observations
 
 type Standardize = bool | Literal["global", "column"]
 
-# A column with fewer values than this borrows from the others.
+# A column with fewer values than this has its scale shrunk towards that of the others.
 FEW_VALUES = 10
 # How far a column must be from the median one to count as being in other units. The columns of a
 # low-rank matrix in one unit often have a much smaller spread than the median, seldom a larger one.

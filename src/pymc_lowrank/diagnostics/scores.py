@@ -16,7 +16,7 @@ from pymc_lowrank.results.extra import Extra
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.trace import ALL
 
-_COLUMNS = ["mean", "log_density", "crps", "below", "cdf"]
+_COLUMNS = ["value", "mean", "log_density", "crps", "below", "cdf"]
 
 
 def _crps(draws: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -62,17 +62,18 @@ def _cell_scores(
     posterior = as_posterior(fit)
     rows, cols = _locate(posterior, test)
     lower, upper = _test_limits(fit, test, cols, limits)
+    values = test.values.clip(lower, upper)
     seed = int(rng.integers(1 << 62))
 
     def piece(at: Family, cells: np.ndarray) -> np.ndarray:
-        x, recorded = test.values[cells], posterior.censor(at, lower[cells], upper[cells])
+        x, recorded = values[cells], posterior.censor(at, lower[cells], upper[cells])
         mean = at.average().clip(lower[cells], upper[cells])
         density = logsumexp(recorded.logpdf(x), axis=1) - np.log(posterior.samples)
         # A generator for each piece keeps the result the same on any number of threads.
         crps = _crps(recorded.sample(np.random.default_rng([seed, cells[0]])), x)
         cdf = recorded.cdf(x).mean(axis=1)
         below = recorded.below(x).mean(axis=1) if recorded.is_discrete else cdf
-        return np.column_stack([mean, density, crps, below, cdf])
+        return np.column_stack([x, mean, density, crps, below, cdf])
 
     return pd.DataFrame(posterior.map(piece, rows, cols, ALL, extra), columns=_COLUMNS)
 
@@ -117,7 +118,7 @@ def score_cells(
     table = _cell_scores(fit, test, rng, extra, lower=lower, upper=upper)
     below, cdf = table.pop("below"), table.pop("cdf")
     table["pit"] = below + (cdf - below) * rng.random(len(test))
-    return test.to_frame().join(table)
+    return test.to_frame().drop(columns="value").join(table)
 
 
 def score(
@@ -162,14 +163,14 @@ def score(
     test = Observations.coerce(test)
     span = _span(value_range, test.values)
     if hasattr(fit, "predict") and not hasattr(fit, "posterior"):
-        mean = fit.predict(*test.cell_labels)
+        values, mean = test.values, fit.predict(*test.cell_labels)
         density = crps = coverage = np.nan
     else:
         rng = np.random.default_rng(random_seed)
         table = _cell_scores(fit, test, rng, extra, lower=lower, upper=upper)
-        mean, densities, crpss, below, cdf = table.to_numpy().T
+        values, mean, densities, crpss, below, cdf = table.to_numpy().T
         density, crps, coverage = densities.mean(), crpss.mean(), _coverage(below, cdf, prob)
-    errors = np.abs(mean - test.values)
+    errors = np.abs(mean - values)
     scores = {"rmse": np.sqrt(np.mean(errors**2)), "mae": errors.mean()}
     scores |= {"nmae": errors.mean() / span, "log_density": density, "crps": crps}
     return pd.Series(scores | {"coverage": coverage}, name="score")

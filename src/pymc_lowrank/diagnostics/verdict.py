@@ -98,7 +98,7 @@ def _table(names: list[str], values: np.ndarray, mcem: bool) -> pd.DataFrame:
     if values.shape[2] < _LEAST_DRAWS or not varies.any():
         return table
     if mcem and "log_likelihood" in names:
-        # Its level follows the sigma that each chain froze.
+        # Under Monte Carlo EM the log-likelihood is shifted by the σ that each chain settled on.
         level = values[names.index("log_likelihood")]
         level -= level.mean(axis=1, keepdims=True)
     table.loc[varies, "ess_bulk"] = array_stats.ess(values[varies], method="bulk")

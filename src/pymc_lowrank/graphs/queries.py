@@ -63,7 +63,7 @@ def same(first: TensorVariable, second: TensorVariable) -> bool:
     if first is second:
         return True
     if hasattr(op_of(first), "dist_params"):
-        # A variable of the model is the same only as itself.
+        # Named variables are compared by identity, since two with equal priors still differ.
         unnamed = second.name is None and type(op_of(first)) is type(op_of(second))
         return unnamed and all(map(same, parameters(first), parameters(second)))
     return equal_computations([first], [second])

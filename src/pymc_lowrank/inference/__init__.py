@@ -1,4 +1,4 @@
-"""The Gibbs/MCEM step, its conditionals and kernels, and prediction from draws."""
+"""Sampling: the Gibbs/MCEM step, its conditionals, and the running of chains."""
 
 from pymc_lowrank.inference.gibbs.step import LowRankGibbs
 

@@ -92,7 +92,11 @@ class Chain:
             raise other_model(differ or ["their steps"])
         self.point = {name: state["point"][name] for name in self.point}
         for step, (rng, own) in zip(self.steps, state["steps"], strict=True):
-            step.sampling_state = _from_plain(own, step.sampling_state)
+            fresh = step.sampling_state
+            if isinstance(step, LowRankGibbs) and {*own["var_names"]} == {*fresh.var_names}:
+                # The step does not depend on their order.
+                own = own | {"var_names": fresh.var_names}
+            step.sampling_state = _from_plain(own, fresh)
             step.rng = random_generator_from_state(RandomGeneratorState(*rng))
 
 
@@ -121,7 +125,7 @@ class Chains(list[Chain]):
         try:
             gibbs = [LowRankGibbs(model=model, threads=-(-cores // self._at_once), **step_options)]
         except UnsupportedModelError as error:
-            # PyMC would hand marked variables back to the step, and has none of its options.
+            # PyMC's automatic choice would make a second Gibbs step, without this one's options.
             if step_options or any(map(is_marked, model.free_RVs)):
                 raise
             gibbs, self.refusal = [], error.reason

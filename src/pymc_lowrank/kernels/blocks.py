@@ -35,7 +35,7 @@ def draw_rows(
     rows, residuals = current.copy(), targets.copy()
     linear = np.broadcast_to(0.0 if linear is None else linear, rows.shape)
     blocks = np.array_split(rng.permutation(rank), -(-rank // BLOCK))
-    # A block's targets leave out all the others: add its old part, take off the last one's new.
+    # Each block is fitted to the residuals of all the other blocks, updated as we go.
     left, right = -rows[:, :rank], other.copy()
     left[:, blocks[0]] = 0
     for block, following in zip(blocks, [*blocks[1:], blocks[0][:0]], strict=True):

@@ -3,7 +3,7 @@
 Given the other columns, column j is normal with mean ``fitted @ v_j + b_j`` and variance
 ``|spread @ v_j|² + ψ_j``, where `fitted` and `spread` are the mean and the root covariance of a
 row's factors. The table enters only through a square root of its scatter, so nothing here grows
-with the number of rows. The lines of all matrices are `padded`.
+with the number of rows. Each row of a matrix is `padded` to a whole number of SIMD vectors.
 """
 
 import math
@@ -17,7 +17,7 @@ from pymc_lowrank.kernels.simd import load, padded, splat, store, total, width
 
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "_nrt": False}
 _kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-# Numba optimises a function again in each caller, so one with a single caller goes straight in.
+# Inlining a function that has one caller saves Numba from compiling it twice.
 _inline = njit(inline="always", **_OPTIONS)
 _SHRINKS, _PASSES, _SCALE_TRIES = 60, 2, 4
 
@@ -25,10 +25,10 @@ _SHRINKS, _PASSES, _SCALE_TRIES = 60, 2, 4
 class Table(NamedTuple):
     """What the moves hold fixed. The last of a row's `size` factors may be its offset."""
 
-    rows: float  # their number
+    rows: float  # the number of rows
     root: np.ndarray  # R', where R'R is the scatter of the columns and then a column of ones
     row_mean: np.ndarray
-    row_precision: np.ndarray  # with the offset's sd as one
+    row_precision: np.ndarray  # the rows' prior, with the offset in units of its sd
     precision: np.ndarray  # the prior of a column's factors and, if it has one, its offset
     linear: np.ndarray
     floors: np.ndarray  # added to each column's squared error
@@ -84,7 +84,7 @@ def _regress(table: Table, columns: Columns, left_out: int, work: tuple) -> floa
     """Find the rows' factors from all columns but one; return half the log det of their precision.
 
     `work` gets the `fitted` deviations from the mean, and the inverse of the precision's Cholesky
-    factor, with a line for each factor.
+    factor, with a row for each factor.
     """
     fitted, inverse, gram, centred, _ = work
     size = len(gram)
@@ -155,7 +155,7 @@ def _stretch(columns: Columns, size: int, which: int, factor: float) -> None:
 def _move_scales(rng: np.random.Generator, table: Table, columns: Columns, work: tuple) -> None:
     """Take Metropolis steps of many sizes on σ and on the offsets' sd."""
     current, which, step = -math.inf, 0, 0.0
-    for _ in range(_SCALE_TRIES + 1):  # the first stays put, to find the present density
+    for _ in range(_SCALE_TRIES + 1):  # the first try is the present value, to get its density
         _stretch(columns, len(work[0]), which, math.exp(step))
         proposed = _log_density(table, columns, work)
         if proposed + step - current > math.log(rng.random()):
@@ -238,7 +238,7 @@ def _move_column(
                 2 * _dot(uncertainty, spread[k]),
                 _dot(spread[k], spread[k]),
             )
-            # The data may not tell a column's own component from its noise: let them trade.
+            # A component that loads on one column acts like that column's noise, so move both.
             holds_total = table.noise_shape > 0 and rng.random() < 0.5
         line = squares, uncertainties, prior, columns.variances[j], k == free, holds_total
         t, columns.variances[j] = _slice(rng, reach, line, noise)

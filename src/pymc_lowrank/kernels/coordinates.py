@@ -32,7 +32,7 @@ def scan_rows(
     """Draw each entry of `rows` from its normal conditional, in place, a column after another.
 
     The first columns stay within balls of the given `radii`, under no other prior. `cells` holds
-    indptr, indices, weights and residuals, and `partners` one line for each column of `rows`.
+    indptr, indices, weights and residuals, and `partners` one row for each column of `rows`.
     """
     indptr, indices, weights, residuals = cells
     for k in range(rows.shape[1]):
@@ -115,7 +115,8 @@ def slice_rows(
             here = rows[i, k] - _prior_pull(prior, rows, i, k) / prior[0][k, k]
             across = rng.standard_normal() / math.sqrt(prior[0][k, k])
             limit = error + 2 * rng.standard_exponential()
-            # Sharp links leave tiny slices: a bracket of random size reaches them in fewer tries.
+            # A steep link makes the slice narrow, and a bracket of random size finds it in fewer
+            # tries.
             width = 2 * math.pi * math.exp(-4 * rng.random() ** 2)
             low = -width * rng.random()
             high = low + width

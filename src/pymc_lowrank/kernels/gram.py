@@ -15,7 +15,7 @@ from pymc_lowrank._jit import cached_njit
 from pymc_lowrank.kernels.simd import Emitter, aligned_zeros, load, prefetch, splat, store, width
 from pymc_lowrank.kernels.tiles import TILES
 
-# Cells summed at a time, so that their partners stay in the first-level cache between tiles.
+# Cells summed at a time, so that the factors they read stay in the L1 cache between tiles.
 RUN = 128
 # Factor arrays with more entries than this outgrow the second-level cache.
 _CACHED = 1 << 19
@@ -112,7 +112,7 @@ def row_gram(
             partner = indices[cell]
             border[e] = roots[partner]
             border[np.uint64(RUN) + e] = targets[cell] - shifts[partner]
-        if factors.size > _CACHED:  # ask now for the partners of the next run
+        if factors.size > _CACHED:  # prefetch the factors that the next cells will read
             for ahead in range(first + count, min(first + 2 * count, indices.size)):
                 for k in range(0, stride, 16):
                     prefetch(factors, indices[np.uint64(ahead)] * stride + k)

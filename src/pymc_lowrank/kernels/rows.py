@@ -72,7 +72,7 @@ def _solve_chunks(
                 store(moments, k * lanes, splat(gram, 0))
         count = min(lanes, last - batch)
         for lane in range(lanes):
-            # Spare lanes get rows with no cells.
+            # SIMD lanes beyond the last row are given rows with no cells.
             row, origin = min(batch + lane, last), lane * square
             ones, cross, targets = row_gram(
                 indptr[row], indptr[min(row + 1, last)], cells, partners, plan, workspace,
@@ -240,7 +240,7 @@ def solve_rows(
 
 
 def _by_row(values: np.ndarray | None, count: int, size: int) -> np.ndarray:
-    """Give a matrix with a line for each row, or one line for all."""
+    """Give a matrix of values for each row, or with one row that serves all."""
     lines = np.zeros((1, size)) if values is None else np.atleast_2d(values)
     if lines.shape not in ((1, size), (count, size)):
         raise ValueError(f"Expected {count} rows of {size} values, or one, not {lines.shape}.")

@@ -73,8 +73,11 @@ def scan_positive(
     """Move each entry of a positive x in turn under exp(linear·x - x·precision·x / 2), in place.
 
     An entry that zero does not constrain much is over-relaxed, and stays put if that overshoots.
+    The scan runs forwards or backwards at random, which makes it reversible.
     """
-    for k in range(x.size):
+    backwards = rng.random() < 0.5
+    for turn in range(x.size):
+        k = x.size - 1 - turn if backwards else turn
         curvature, slope = precision[k, k], linear[k]
         for other in range(x.size):
             if other != k:

@@ -5,6 +5,7 @@ from pymc_lowrank.likelihoods.family import Family, Sampler, Targets
 from pymc_lowrank.likelihoods.monotone import Monotone
 from pymc_lowrank.likelihoods.normal import Normal
 from pymc_lowrank.likelihoods.ordinal import Ordinal
+from pymc_lowrank.likelihoods.poisson import Poisson
 from pymc_lowrank.likelihoods.student_t import StudentT
 
 __all__ = ["Family", "Sampler", "Targets"]
@@ -15,6 +16,7 @@ BUILT_IN: list[type[Family]] = [
     Binary,
     Ordinal,
     Monotone,
+    Poisson,
 ]
 DEFAULT = Normal.name
 

@@ -38,14 +38,14 @@ class Censored(Normal):
     def _sides(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Clip x, find the cells at a limit, and tell if their truth is above (1) or below (-1)."""
         lower, upper = self.limits
-        sides = (x >= upper) * 1.0 - (x <= lower)
-        cells = np.flatnonzero(sides.any(axis=1))
-        return np.clip(x, lower, upper), cells, sides[cells]
+        above, below = x >= upper, x <= lower
+        cells = np.flatnonzero((above | below).any(axis=1))
+        return np.clip(x, lower, upper), cells, 1.0 * above[cells] - below[cells]
 
     def _complete(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw the true values of the censored cells."""
         x, cells, sides = self._sides(x)
-        hidden, values = self._true.take(cells), np.array(np.broadcast_to(x, self.z.shape))
+        hidden, values = self._true.take(cells), x if x.shape == self.z.shape else x + 0 * self.z
         t = sides * hidden.t_above(sides * hidden.standardise(x[cells]), rng)
         values[cells] = hidden.loc + hidden.scale * (hidden.z + hidden.sd * t)
         return values

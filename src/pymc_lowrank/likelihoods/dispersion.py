@@ -28,6 +28,6 @@ def step_precisions(
     counts = np.bincount(rows, minlength=len(precisions))[:, None]
     step = 2.4 / np.sqrt(shape + counts / 4) * rng.standard_normal(precisions.shape)
     moved = replace(cells, sd=cells.sd * np.exp(-step / 2).take(rows, axis=0))
-    gain = sums_by_row(moved.log_kernel(x) - cells.log_kernel(x), rows, len(precisions))
+    gain = sums_by_row(moved.logpdf(x) - cells.logpdf(x), rows, len(precisions))
     gain += shape * step - rate * precisions * np.expm1(step)
     return precisions * np.exp(step * (gain > -rng.standard_exponential(gain.shape)))

@@ -52,7 +52,7 @@ class Sampler(Protocol):
     def refresh[F: Family](self, cells: F) -> F:
         """Return the cells under the state as it is now."""
 
-    def metropolis[F: Family](self, cells: F, x: np.ndarray) -> F:
+    def metropolis[F: Family](self, cells: F, logpdf: Callable[[F], np.ndarray]) -> F:
         """Move the `parameters` by random-walk Metropolis, and return the cells under them."""
 
     def slice(self, statistics: dict[str, np.ndarray]) -> None:
@@ -148,7 +148,7 @@ class Family:
         return Targets(anchor + slope / weights, weights, correction=correction)
 
     def information(self, x: np.ndarray) -> Any:
-        """Guess the Fisher information on z in each value, from x alone. It affects only mixing."""
+        """Guess each value's Fisher information on z, without using z. It affects only mixing."""
         return 2.0
 
     def expansion(self, x: np.ndarray, variance: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -159,12 +159,12 @@ class Family:
         return (high - low) / (2 * step), np.maximum(2 * middle - low - high, 0) / step**2
 
     def log_kernel(self, x: np.ndarray) -> np.ndarray:
-        """Return `logpdf`, perhaps without terms that no Metropolis step changes."""
+        """Return `logpdf`, perhaps without the terms that do not depend on z."""
         return self.logpdf(x)
 
     def update(self, x: np.ndarray, sampler: Sampler, rng: np.random.Generator) -> Targets:
         """Move the family's own variables, and then `augment`."""
-        return sampler.metropolis(self, x).augment(x, rng)
+        return sampler.metropolis(self, lambda cells: cells.logpdf(x)).augment(x, rng)
 
     @classmethod
     def evidence(cls, given: Mapping[str, Any]) -> list[Any]:
@@ -227,7 +227,9 @@ class Family:
     def take(self, cells: np.ndarray) -> Self:
         """Keep some of the cells."""
         fields = {name: getattr(self, name) for name in ("z", "sd", "loc", "scale")}
-        return replace(self, **{k: v[cells] for k, v in fields.items() if len(v) == len(self.z)})
+        return replace(
+            self, **{k: v.take(cells, 0) for k, v in fields.items() if len(v) == len(self.z)}
+        )
 
     def summary(self, quantiles: list[float], noise: bool = True) -> np.ndarray:
         """Summarise the mixture over draws, as columns of mean, sd and each quantile.

@@ -16,7 +16,7 @@ from pymc_lowrank.likelihoods.normal import Normal
 # Knots at normal quantiles, so that each piece of the link sees about as many cells.
 _KNOTS = np.concatenate([[-8, -5], 1.5 * ndtri(np.arange(1, 64) / 64), [5, 8]])
 _SCANS = 4
-# σ is held high until this share of tuning, at first at this share of the data's size.
+# σ has a falling lower bound until this share of tuning. It starts at this share of the data's RMS.
 _COOL_BY, _HOTTEST = 0.9, 0.97
 
 
@@ -63,9 +63,6 @@ class Monotone(Normal):
 
     def centre(self) -> np.ndarray:
         return self.link()(self.z)
-
-    def log_kernel(self, x: np.ndarray) -> np.ndarray:
-        return self.standardise(x) ** 2 / -2
 
     def yardstick(self) -> Any:
         # The link can undo any stretching of z.

@@ -32,7 +32,7 @@ class Ordinal(Family):
     parameters, inputs = ("cutpoints",), ("levels",)
     noise = "relative"
     targets = "unweighted"
-    has_intercept = False  # The cut points hold it.
+    has_intercept = False  # The cut points take the place of an intercept.
     is_discrete = True
 
     @classmethod
@@ -41,7 +41,8 @@ class Ordinal(Family):
         cls._declare_levels(levels, MOST_LEVELS)
 
         def cutpoints(name: str, dims: tuple[str, ...]) -> Any:
-            # Where they would lie if z explained a third of the variance.
+            # The prior centres the cut points where they would be if z explained a third of the
+            # variance.
             guess = 1.25 * ndtri(np.cumsum(counts)[:-1] / counts.sum())
             first = cells.prior("first_cutpoint", lambda name: pm.Normal(name, guess[0], 3))
             if len(levels) == 2:
@@ -182,7 +183,7 @@ class Ordinal(Family):
         return [mean, np.sqrt(variance), *limits]
 
     def yardstick(self) -> Any:
-        # Classes see z only against the noise, whose level rows and columns may move together.
+        # Only z / sd is identified, and the noise levels of all rows or columns can scale together.
         return np.exp(np.log(self.sd).mean(axis=0))
 
     def invariants(self) -> dict[str, np.ndarray]:

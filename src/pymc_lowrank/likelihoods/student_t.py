@@ -8,7 +8,7 @@ import pymc as pm
 from scipy import special, stats
 
 from pymc_lowrank.kernels.mixtures import grid
-from pymc_lowrank.likelihoods.family import Targets
+from pymc_lowrank.likelihoods.family import Sampler, Targets
 from pymc_lowrank.likelihoods.normal import Normal
 
 
@@ -43,11 +43,14 @@ class StudentT(Normal):
 
     def augment(self, x: np.ndarray, rng: np.random.Generator) -> Targets:
         values = super().augment(x, rng).values
-        rates = (self.nu + ((values - self.z) / self.sd) ** 2) / 2
-        return Targets(values, rng.standard_gamma((self.nu + 1) / 2, self.z.shape) / rates)
+        rates = (values - self.z) ** 2 * (0.5 / self.sd**2) + self.nu / 2
+        return Targets(
+            values, rng.standard_gamma(np.squeeze(self.nu + 1) / 2, self.z.shape) / rates
+        )
 
-    def log_kernel(self, x: np.ndarray) -> np.ndarray:
-        return self.t_logpdf(self.standardise(x))
+    def update(self, x: np.ndarray, sampler: Sampler, rng: np.random.Generator) -> Targets:
+        t = self.standardise(x)
+        return sampler.metropolis(self, lambda cells: cells.t_logpdf(t)).augment(x, rng)
 
     def t_logpdf(self, t: np.ndarray) -> np.ndarray:
         peak = -special.betaln(self.nu / 2, 0.5) - np.log(self.nu) / 2

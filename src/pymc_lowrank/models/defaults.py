@@ -33,10 +33,10 @@ HYPERPRIORS: dict[str, list[Any]] = {
     "coef_sd": ["LogNormal", 1.0, 1.5],
     # Without a lower bound, one nearly constant column would undo the pooling of all the others.
     "noise_shape": ["Shifted", 4.0, "LogNormal", 6.0, 1.5],
-    # Below 3, spare components end up supplying the Gaussian core that real noise has.
+    # With ν below 3, spare components end up fitting part of the noise.
     "nu": ["Shifted", 3.0, "Gamma", 2.0, 0.1],
 }
-# Counts that vary this much, beyond chance, show that someone chose which cells to fill.
+# A table looks like ratings if its rows' or columns' counts vary this much beyond chance.
 _UNEVEN = 0.3
 _SHORTEST_SIDE = 50
 
@@ -100,7 +100,7 @@ def choose(observations: Observations, preset: str) -> Defaults:
     if preset == "paper":
         return Defaults("shared", False, False, HYPERPRIORS)
     m, n = observations.shape
-    # On a full table's longer side, each row or column has too few values to learn its own noise.
+    # In a tall table each row has too few values to learn its own noise, and vice versa.
     noise = "both" if is_like_ratings(observations) else "col" if n <= m else "row"
     return Defaults(noise, choose_scaling(observations), True, HYPERPRIORS)
 

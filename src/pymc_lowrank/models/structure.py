@@ -228,7 +228,7 @@ class Structure:
         in_ball = self.graph.of(routes.get("U_coef_sd", []) + routes.get("V_coef_sd", []))
         excluded |= in_ball.intersection(ancestors(routes.get("d", [])))
         entered = {name: self.graph.of(parts) for name, parts in routes.items()}
-        # What lies above other terms alone is better left to NUTS, unless it was asked for.
+        # A variable that enters only hand-written terms goes to NUTS, unless the user lists it.
         above = {*asked, *ancestors([part for parts in routes.values() for part in parts])}
         found: dict[TensorVariable, str | None] = {}
         for variable in self.model.free_RVs:

@@ -79,7 +79,7 @@ class DrawStore:
             return empty_draws(shape, variable.dtype, ("chain", "draw", *variable.dims))
         import zarr
 
-        # Draws are noise to a compressor.
+        # Random draws hardly compress, so no time is spent trying.
         return zarr.open_group(self._folder.name, mode="a").create_array(
             str(variable.name),
             shape=shape,

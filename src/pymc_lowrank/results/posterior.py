@@ -19,7 +19,7 @@ from pymc_lowrank.results.extra import Extra, extra_table
 from pymc_lowrank.results.latent_cells import LatentCells
 from pymc_lowrank.results.trace import ALL, Trace
 
-# Cells x samples in one Family, few enough for its arrays to stay in the processor's cache.
+# Cells x draws handled at a time, few enough for the arrays to stay in the processor's cache.
 _PIECE = 1 << 16
 # The least memory given to the products from one pass over the draws.
 _PASS_BYTES = 1 << 26

@@ -18,7 +18,7 @@ def row_means(posterior: Posterior, rows: Any) -> np.ndarray:
     """Return the expected values of whole rows, in the data's units, averaged over all samples."""
     shape = np.arange(posterior.shape[0])[rows].size, posterior.shape[1]
     is_linear = posterior.family.is_linear
-    with single_threaded_blas():  # the spans of rows have the cores already
+    with single_threaded_blas():  # the caller already runs on all threads
         mean = (_linear_sum if is_linear else _sum_by_draw)(posterior, rows, shape)
     mean *= (posterior.constant("scale") if is_linear else 1) / posterior.samples
     if is_linear:
@@ -68,7 +68,7 @@ def _sum_by_draw(posterior: Posterior, rows: Any, shape: tuple[int, int]) -> np.
         given = {n: posterior.values(n, block) for n in (*family.parameters, *family.inputs)}
         left, right = posterior.factors(block, rows)
         row_offset, col_offset = _by_side(posterior, "offset", 0, block, rows, shape)
-        # The offsets ride along as two more components.
+        # The offsets enter the product as two more components.
         left = np.dstack([left, row_offset, np.ones_like(row_offset)]).astype(np.float32)
         right = np.dstack([right, np.ones_like(col_offset), col_offset]).mT.astype(np.float32, "C")
         row_sd, col_sd = (p**-0.5 for p in _by_side(posterior, "noise", 1, block, rows, shape))

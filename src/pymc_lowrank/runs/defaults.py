@@ -23,12 +23,12 @@ _DRAWS, _TUNE = (100, 400), (100, 300)
 _SMALL_TUNE = 200
 # The sweeps between draws are a power of this. Over-relaxed rows swing back after an even number.
 _SPACING, _MOST_SWEEPS = 3, 27
-# The effective draws that a longer run aims for, and those below which it is given up.
+# The effective sample size that a longer run aims for, and the one below which it is given up.
 _AIM_ESS, _HOPELESS_ESS = 170, 30
 # Shorter sweeps are mostly Python, so threads would only queue for the interpreter. Problems this
 # small also settle sooner, and get less tuning.
 SMALL_SWEEP_SECONDS = 6e-3
-# Up to here threads still lose more to the interpreter than forks do to passing their draws back.
+# Up to this time a sweep, forked chains beat threads, which would wait for the GIL.
 FORK_UNDER_SECONDS = 25e-3
 # Work shorter than this does not repay starting a fork.
 FORK_COST_SECONDS = 0.7

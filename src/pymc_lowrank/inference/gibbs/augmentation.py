@@ -1,6 +1,8 @@
 """The likelihood in a sweep: its own variables, and the Gaussian targets that stand in for it."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,8 +21,10 @@ from pymc_lowrank.models import formulas
 
 # The share of tuning in which moves need not be exact, so that a chain can leave a poor start.
 _WARM_UP = 0.12
+# The share of sweeps that update the dispersion, which takes two passes over the cells.
+_DISPERSION_SHARE = 0.5
 # Each try on a component of the spectrum is a pass over the cells.
-_SPECTRUM_TRIES = {"linked": 6, "corrected": 2}
+_SPECTRUM_TRIES = 6
 
 
 class Augmentation:
@@ -40,33 +44,33 @@ class Augmentation:
         evidence = self.family.evidence({name: symbols.of(model[name]) for name in names})
         self.free = [Hyperparameters(symbols, name, evidence) for name in self.family.parameters]
         self.spectrum = None
-        if structure.spectrum is not None and self.family.targets in _SPECTRUM_TRIES:
+        if structure.spectrum is not None and self.family.targets == "linked":
             self.spectrum = Conditional(symbols, structure.spectrum)
-        self._is_fixed = self.family.targets == "data" and not structure.extra
+        self._has_extra = bool(structure.extra)
         self.observe(symbols.named("x").one({}))
 
     def observe(self, x: np.ndarray) -> None:
         """Take the data."""
         if not np.isfinite(x).all():
             raise ValueError("The observed x holds a value that is not finite.")
-        self.x, cols = x[:, None], self.latent.cols
-        self._units = [
-            (part[cols] if np.ptp(part) else part[:1])[:, None] for part in self._scaling
-        ]
-        working = (self.x - self._units[0]) / self._units[1] if self.family.is_scaled else 0.0
-        self.data_rms = float(np.linalg.norm(working)) / len(x) ** 0.5 or 1.0
+        self.x, self.data_rms = x[:, None], 1.0
         self._targets: list[SideTargets] | None = None
+        if self.family.is_scaled:
+            loc, scale = self._units()
+            self.data_rms = float(np.linalg.norm((self.x - loc) / scale)) / len(x) ** 0.5 or 1.0
+
+    def _units(self) -> list[np.ndarray]:
+        cols = self.latent.cols
+        return [(part.take(cols) if np.ptp(part) else part[:1])[:, None] for part in self._scaling]
 
     def cells(self, state: State, z: np.ndarray) -> Family:
         """Give the distribution of the observed cells, as that of a single draw."""
-        sd = self.noise.sds(state, self.latent.rows, self.latent.cols)
-        return self.family(z, sd, self._units[0], self._units[1], self.parameters(state))
+        sd, (loc, scale) = self.noise.sds(state, self.latent.rows, self.latent.cols), self._units()
+        return self.family(z, sd, loc, scale, self.parameters(state))
 
     def parameters(self, state: State) -> dict[str, np.ndarray]:
         """Read the family's variables, as those of a single draw."""
-        return {
-            name: np.asarray(read(state))[None] for name, read in self.given.items()
-        } | self._limits
+        return self._limits | {k: np.asarray(read(state))[None] for k, read in self.given.items()}
 
     def targets(
         self, state: State, rng: np.random.Generator, threads: int | None, progress: float = 1.0
@@ -74,25 +78,26 @@ class Augmentation:
         """Draw the likelihood's own variables, and give the regression targets of both sides."""
         if self._targets:
             return self._targets
-        turn, cells = (
-            _Turn(self, state, rng, progress),
-            self.cells(state, self.latent(state, threads)[:, None]),
-        )
-        if self.spectrum and not turn.is_warming_up:
-            cells = turn.move_spectrum(cells, self.spectrum)
-        if self.family.noise == "dispersion":
+        if self.family.targets == "data":
+            loc, scale = self._units()
+            data = self.family(None, None, loc, scale, {}).augment(self.x, rng)
+            targets = self.latent.targets(state, data)
+            self._targets = None if self._has_extra else targets
+            return targets
+        turn = _Turn(self, state, rng, progress)
+        cells = self.cells(state, self.latent(state, threads)[:, None])
+        if self.family.noise == "dispersion" and rng.random() < _DISPERSION_SHARE:
             cells = turn.move_dispersion(cells)
         drawn = cells.update(self.x, turn, rng)
-        targets = self.latent.targets(
-            state, drawn._replace(correction=None) if turn.is_warming_up else drawn
-        )
-        if self._is_fixed:
-            self._targets = targets
-        return targets
+        if turn.is_warming_up:
+            drawn = drawn._replace(correction=None)
+        if self.spectrum and drawn.link:
+            turn.move_spectrum(turn.refresh(cells), self.spectrum)
+        return self.latent.targets(state, drawn)
 
 
 class _Turn:
-    """One chain's turn at the likelihood: the `likelihoods.Sampler` that a family is given."""
+    """The `likelihoods.Sampler` that a family is given, for one sweep of one chain."""
 
     def __init__(
         self, shared: Augmentation, state: State, rng: np.random.Generator, progress: float
@@ -112,60 +117,50 @@ class _Turn:
         for group in self._shared.free:
             group.update(self.state, self._rng)
 
-    def metropolis(self, cells: Any, x: np.ndarray) -> Any:
-        def under(trial: State) -> Family:
-            return replace(cells, given=self._shared.parameters(trial))
+    def metropolis(self, cells: Any, logpdf: Callable) -> Any:
+        def under(state: State) -> Family:
+            return replace(cells, given=self._shared.parameters(state))
 
-        free = [conditional for group in self._shared.free for conditional in group.conditionals]
-        return self._walk(cells, x, [(prior, self._step(prior)) for prior in free], under)
+        for group in self._shared.free:
+            self._walk(group.conditionals, lambda state: logpdf(under(state)).sum())
+        return under(self.state)
 
-    def _step(self, prior: Conditional) -> Any:
-        smallest = 2 / len(self._shared.x) ** 0.5
-        return random_step(self._rng, smallest, np.shape(self.state[prior.name]))
-
-    def _walk(self, cells: Any, x: np.ndarray, steps: list[tuple], under: Any) -> Any:
-        """Try each variable's step in turn. ``under(state)`` gives the cells under a state."""
-        current = cells.log_kernel(x).sum() if steps else 0.0
-        for prior, step in steps:
+    def _walk(self, priors: list[Conditional], log_likelihood: Callable, masks: Any = None) -> None:
+        """Try a random step of each variable in turn, or of the entries in its mask."""
+        current = log_likelihood(self.state) if priors else 0.0
+        for i, prior in enumerate(priors):
+            shape, smallest = np.shape(self.state[prior.name]), 2 / len(self._shared.x) ** 0.5
+            step = random_step(self._rng, smallest, shape) * (1 if masks is None else masks[i])
             trial, log_ratio = prior.propose(self.state, step)
-            proposed = (moved := under(trial)).log_kernel(x).sum()
+            proposed = log_likelihood(trial)
             if accept(self._rng, log_ratio + proposed - current):
                 self.state.update(trial)
-                cells, current = moved, proposed
-        return cells
+                current = proposed
 
-    def move_spectrum(self, cells: Family, prior: Conditional) -> Family:
-        """Move a few components of d, whose conditional is not Gaussian under inexact targets."""
-        latent, x, start = self._shared.latent, self._shared.x, self.state["d"]
+    def move_spectrum(self, cells: Family, prior: Conditional) -> None:
+        """Move a few components of d, whose conditional is not Gaussian under a link."""
+        latent, start = self._shared.latent, self.state["d"]
         left, right = (side.factors(self.state) for side in latent.sides)
-        parts: dict[Any, np.ndarray] = {}
+        part = cache(lambda k: left[:, k].take(latent.rows) * right[:, k].take(latent.cols))
 
-        def under(trial: State) -> Family:
-            change, z = trial["d"] - start, cells.z[:, 0]
+        def log_likelihood(state: State) -> float:
+            change, z = state["d"] - start, cells.z
             for k in np.flatnonzero(np.abs(change) > 1e-13 * start):
-                if k not in parts:
-                    parts[k] = left[:, k].take(latent.rows) * right[:, k].take(latent.cols)
-                z = z + change[k] * parts[k]
-            return replace(cells, z=z[:, None])
+                z = z + change[k] * part(k)[:, None]
+            return replace(cells, z=z).log_kernel(self._shared.x).sum()
 
-        axes = self._rng.permutation(np.eye(len(start)))[: _SPECTRUM_TRIES[cells.targets]]
-        steps = [(prior, random_step(self._rng, len(x) ** -0.5) * axis) for axis in axes]
-        return self._walk(cells, x, steps, under)
+        masks = self._rng.permutation(np.eye(len(start)))[:_SPECTRUM_TRIES]
+        self._walk([prior] * len(masks), log_likelihood, masks)
 
     def move_dispersion(self, cells: Family) -> Family:
-        """Move σ, or the noise levels of the rows or of the columns, by Metropolis."""
-        shared, x = self._shared, self._shared.x
-        sides = [("row", shared.latent.rows), ("col", shared.latent.cols)]
-        choices = [
-            (shared.noise.priors[dim], at) for dim, at in sides if dim in shared.noise.priors
-        ]
-        if not choices or (shared.noise.sigma_prior is None and self._rng.random() < 0.5):
-            steps = [(prior, self._step(prior)) for prior in shared.noise.scale.conditionals]
-            return self._walk(cells, x, steps, lambda trial: shared.cells(trial, cells.z))
-        # `NoiseLevels.trade` then moves σ.
-        prior, positions = choices[self._rng.integers(len(choices))]
-        old, (shape, scale) = self.state[prior.name], prior.parameters(self.state)
-        self.state[prior.name] = step_precisions(
-            cells, x, positions, old[:, None], shape, 1 / scale, self._rng
-        )[:, 0]
+        """Move the noise levels of the rows or of the columns, or else σ, by Metropolis."""
+        shared, noise, x = self._shared, self._shared.noise, self._shared.x
+        dim = [*noise.priors, None][self._rng.integers(len(noise.priors) + 1)]
+        if dim is None:
+            self._walk(noise.scale.conditionals, lambda s: shared.cells(s, cells.z).logpdf(x).sum())
+        else:
+            name, (shape, scale) = noise.priors[dim].name, noise.priors[dim].parameters(self.state)
+            rows, old = shared.latent.rows if dim == "row" else shared.latent.cols, self.state[name]
+            new = step_precisions(cells, x, rows, old[:, None], shape, 1 / scale, self._rng)
+            self.state[name] = new[:, 0]
         return self.refresh(cells)

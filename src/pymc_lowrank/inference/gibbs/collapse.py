@@ -1,9 +1,9 @@
-"""Collapsed Gibbs: moving the short side of a nearly full table, the long side integrated out.
+"""Collapsed Gibbs for a narrow, nearly full table: the row factors are integrated out.
 
-With few columns the data hardly tells components from noise or from offsets, and drawing each
-given the others crawls. Here the holes are filled, and `kernels.collapsed` then moves the columns
-for as long as a sweep takes. It uses stand-ins for the priors that it cannot know, and a
-Metropolis step corrects for them. "Rows" are the long side, whichever that is.
+With few columns the data hardly tells components from noise or from offsets, so plain Gibbs mixes
+slowly. Here the missing cells are drawn, and `kernels.collapsed` then updates the columns. It
+proposes under simpler priors, and a Metropolis-Hastings step corrects for them. "Rows" are the
+longer side, so for a wide table they are its columns.
 """
 
 import math
@@ -29,7 +29,7 @@ from pymc_lowrank.models.structure import MatchedSide
 
 # Beyond these limits the move costs more time, or memory, than it saves.
 MOST_COLUMNS, MOST_CELLS, LEAST_OBSERVED = 100, 4_000_000, 0.4
-# The kernel is given about as long as the rest of a sweep: this, and more for each cell.
+# The move gets about as long as the rest of a sweep takes: a fixed time, plus some per cell.
 _SECONDS, _SECONDS_PER_CELL = 5e-4, 25e-9
 
 
@@ -114,7 +114,7 @@ class Collapse:
             trial, log_ratio, left, right = self._propose(state, *parts, own.values, floor, rng)
             trial |= {rows.variable: left, cols.variable: right}
         else:
-            # A standard normal times a mixture of normals stands in for U·d·V.
+            # Write U·d·V as W Lᵀ, with W standard normal and L a scale mixture of normals.
             (m, n), ones = self._shape, np.ones(len(state["d"]))
             norms = np.sqrt(rng.chisquare(m + 2, len(ones)))
             mixing = spectrum.draw_gamma_mixture(state, n, rng) * norms**2
@@ -150,9 +150,9 @@ class Collapse:
     ) -> tuple[State, float, np.ndarray, np.ndarray]:
         """Return new offsets and noise, their priors' log ratio, and both sides' new factors."""
         rows, cols, rank = self._rows, self._cols, left.values.shape[1]
-        whole_rows, row_precision, _ = rows.with_offset(state, *left)
-        whole_cols, precision, linear = cols.with_offset(state, *right)
-        # The kernel holds a row's offset as a standard factor, about the offsets' own mean.
+        whole_rows, (row_precision, _) = rows.with_offset(state, *left)
+        whole_cols, (precision, linear) = cols.with_offset(state, *right)
+        # The kernel treats a row's offset as one more factor, standardized to N(0, 1).
         sigma, weights = self._noise.sigma(state), self._noise.weights(state, cols.dim)
         before = np.array([sigma, row_precision[-1, -1] ** -0.5])
         shared = rows.offset.mean(state) if rows.offset else None
@@ -212,7 +212,7 @@ def _scatter_root(data: np.ndarray) -> np.ndarray:
     totals = np.append(np.ones(len(data)) @ data, len(data))
     scatter = np.empty((len(totals), len(totals)))
     scatter[:-1, :-1], scatter[-1], scatter[:, -1] = data.T @ data, totals, totals
-    # Above rounding errors, and far below the floor on the noise.
+    # This jitter is larger than the rounding errors, and far smaller than any noise variance.
     return np.linalg.cholesky(scatter + np.diag(1e-12 * scatter.diagonal() + 1e-300))
 
 

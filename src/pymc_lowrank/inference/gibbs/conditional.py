@@ -57,9 +57,8 @@ class Conditional:
             terms.append(transform.log_jac_det(free, *symbols.inputs(rv)))
             self._forward, self._backward = Formula([forward]), Formula([backward])
         else:
-            if (
-                transform and transform.name != "log"
-            ):  # it may narrow the support, as `ordered` does
+            # A transform may narrow the support, as `ordered` does.
+            if transform and transform.name != "log":
                 terms.append(pt.switch(pt.isnan(forward), -np.inf, 0.0))
             self._forward, self._backward = Formula([value]), Formula([value.type(".free")])
 

@@ -24,7 +24,7 @@ def _diagonalise(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.
     ratio = first[0, 0] / second[0, 0]
     if np.abs(first - ratio * second).max() > 1e-13 * first[0, 0]:
         return linalg.eigh(first, second, check_finite=False)
-    # As in a Normal-Wishart prior. This is several times quicker.
+    # A shortcut for the Normal-Wishart case, which is several times quicker.
     return np.full(len(first), ratio), linalg.lapack.dtrtri(np.linalg.cholesky(second).T)[0]
 
 

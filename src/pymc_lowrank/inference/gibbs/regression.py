@@ -9,7 +9,10 @@ from pymc_lowrank._threads import run_chunks
 from pymc_lowrank.kernels import RowIndex, RowUpdate, cell_products, draw_rows, solve_rows
 from pymc_lowrank.kernels.coordinates import scan_rows, slice_rows
 
-# Each new row is drawn with this correlation to the old one, to overshoot slow directions.
+# The rows' prior precision, and that times their prior mean if it is not zero.
+type PriorTerms = tuple[np.ndarray, np.ndarray | None]
+
+# Adler's over-relaxation: each new row is drawn with this correlation to the old one.
 RELAXATION = -0.5
 
 
@@ -50,22 +53,16 @@ class Regression:
             "threads": self.threads,
         }
 
-    def draw(
-        self,
-        rng: np.random.Generator,
-        rows: np.ndarray,
-        precision: np.ndarray,
-        linear: np.ndarray | None,
-    ) -> RowUpdate:
+    def draw(self, rng: np.random.Generator, rows: np.ndarray, prior: PriorTerms) -> RowUpdate:
         """Move the rows, reversibly, under a Gaussian prior."""
         return draw_rows(
-            self.index, self.targets.values, self.partners, precision, linear=linear, rng=rng,
+            self.index, self.targets.values, self.partners, prior[0], linear=prior[1], rng=rng,
             current=rows, relaxation=RELAXATION, **self._options(),
         )  # fmt: skip
 
     def measure(self, rows: np.ndarray) -> RowUpdate:
         """Describe the fit of some rows without moving them."""
-        # The prior plays no part, but must outweigh the data for the solve to count as sound.
+        # Only the sums are needed. A strong dummy prior keeps the solve from being ill-conditioned.
         firm = 1e20 * np.eye(rows.shape[1])
         arguments = self.index, self.targets.values, self.partners, firm
         return solve_rows(*arguments, current=rows, relaxation=1, **self._options())
@@ -91,12 +88,7 @@ class ElementwiseRegression(Regression):
     """The same likelihood, sampled one entry at a time as in the GASR paper."""
 
     def draw(
-        self,
-        rng: np.random.Generator,
-        rows: np.ndarray,
-        precision: np.ndarray,
-        linear: np.ndarray | None,
-        radii: np.ndarray | None = None,
+        self, rng: np.random.Generator, rows: np.ndarray, prior: PriorTerms, radii: Any = None
     ) -> RowUpdate:
         """Move the rows, holding the first columns within balls of the given `radii` if any."""
         partners, weights, z = self._by_cell(rows)
@@ -107,48 +99,40 @@ class ElementwiseRegression(Regression):
             self.targets.values - z,
         )
         rows, radii = np.array(rows, order="C"), np.empty(0) if radii is None else np.abs(radii)
-        scan_rows(rng, cells, partners, _prior(rows, precision, linear), radii, rows)
+        scan_rows(rng, cells, partners, _prior(rows, *prior), radii, rows)
         return self.measure(rows)
 
 
 class CorrectedRegression(Regression):
     """A Gaussian proposal for a likelihood that is not, accepted or refused row by row."""
 
-    def draw(
-        self,
-        rng: np.random.Generator,
-        rows: np.ndarray,
-        precision: np.ndarray,
-        linear: np.ndarray | None,
-    ) -> RowUpdate:
+    def draw(self, rng: np.random.Generator, rows: np.ndarray, prior: PriorTerms) -> RowUpdate:
         """Move the rows, reversibly. The result's sums are those of the proposal."""
-        fit, (own, other) = super().draw(rng, rows, precision, linear), self.targets.cells
-        partners = np.ones((len(self.partners), rows.shape[1]))
+        fit = super().draw(rng, rows, prior)
+        passed = self.gains(rows, fit.rows) > -rng.standard_exponential(len(rows))
+        return fit._replace(rows=np.where(passed[:, None], fit.rows, rows))
+
+    def gains(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Give each row's log acceptance ratio, for a move that is reversible under the targets."""
+        (own, other), partners = self.targets.cells, np.ones((len(self.partners), old.shape[1]))
         partners[:, : self.partners.shape[1]] = self.partners
         shifts = 0.0 if self.shifts is None else self.shifts.take(other)
-        old, new = (
+        before, after = (
             self.targets.correction(
-                cell_products(side, partners, own, other, self.threads) + shifts
+                cell_products(rows, partners, own, other, self.threads) + shifts
             )
-            for side in (rows, fit.rows)
+            for rows in (old, new)
         )
-        passed = np.bincount(own, new - old, len(rows)) > -rng.standard_exponential(len(rows))
-        return fit._replace(rows=np.where(passed[:, None], fit.rows, rows))
+        return np.bincount(own, after - before, len(old))
 
 
 class LinkedRegression(Regression):
     """A likelihood through a piecewise linear link, which is not Gaussian in the rows."""
 
-    def draw(
-        self,
-        rng: np.random.Generator,
-        rows: np.ndarray,
-        precision: np.ndarray,
-        linear: np.ndarray | None,
-    ) -> RowUpdate:
+    def draw(self, rng: np.random.Generator, rows: np.ndarray, prior: PriorTerms) -> RowUpdate:
         """Move the entries in a random order, which makes the whole move reversible."""
         order = rng.permutation(rows.shape[1])
-        return self._slice(rng, rows, _prior(rows, precision, linear), order)
+        return self._slice(rng, rows, _prior(rows, *prior), order)
 
     def measure(self, rows: np.ndarray) -> RowUpdate:
         """Describe the fit of some rows without moving them."""

@@ -1,4 +1,4 @@
-"""A move that the likelihood cannot see, and so cannot slow down."""
+"""A Gibbs move along directions in which the likelihood is constant."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def shear(latent: Latent, state: State, rng: np.random.Generator) -> None:
     sizes[ks] = left.shape[1]
     precision = spectrum.draw_precision(state, sizes, rng)
     roots = np.sqrt(precision)
-    # In these units both stretched sets are standard normal.
+    # Scaled by the mixture's precisions, `a` and `b` have standard normal priors.
     a, u = left[ks] * (d * roots)[ks, None], left[ls] / roots[ls, None]
     b, v = right[ls] * (d * roots)[ls, None], right[ks] / roots[ks, None]
     (first, turn_k), (second, turn_l) = np.linalg.eigh(v @ v.T), np.linalg.eigh(u @ u.T)

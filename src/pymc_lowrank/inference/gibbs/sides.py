@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 
 from pymc_lowrank.inference.gibbs.gaussian import GaussianPrior, Regressor, as_matrix, times
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
-from pymc_lowrank.inference.gibbs.regression import ElementwiseRegression, Regression
+from pymc_lowrank.inference.gibbs.regression import ElementwiseRegression, PriorTerms, Regression
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, Spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.kernels import RowUpdate
@@ -52,11 +52,11 @@ class SideUpdate:
 
     def with_offset(
         self, state: State, factors: np.ndarray, precision: np.ndarray, mean: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """Give the rows, prior precision and prior linear term, with the offset as last column."""
+    ) -> tuple[np.ndarray, PriorTerms]:
+        """Give the rows and their prior, with the offset as last column."""
         linear = None if mean is None else times(mean, precision)
         if not self.offset:
-            return factors, as_matrix(precision), linear
+            return factors, (as_matrix(precision), linear)
         rank = factors.shape[1]
         rows, joint = np.empty((len(factors), rank + 1)), np.zeros((rank + 1, rank + 1))
         rows[:, :rank], rows[:, rank] = factors, state[self.offset.name]
@@ -64,13 +64,13 @@ class SideUpdate:
         level = self.offset.mean(state)
         parts = [part for part in (linear, level) if part is not None]
         if not parts:
-            return rows, joint, None
+            return rows, (joint, None)
         both = np.zeros((max(map(len, parts)), rank + 1))
         if linear is not None:
             both[:, :rank] = linear
         if level is not None:
             both[:, rank:] = level * joint[rank, rank]
-        return rows, joint, both
+        return rows, (joint, both)
 
     def store_offset(self, state: State, rows: np.ndarray) -> np.ndarray:
         """Keep the offsets of some new rows, and return their factors."""
@@ -142,7 +142,7 @@ class BallUpdate(SideUpdate):
         precision = self.spectrum.draw_precision(state, self.size, rng)
         trial = state.copy()
         fit, stretched = self._move(trial, regression, precision, rng)
-        # The ball is the shadow of a sphere with two more coordinates, which no data informs.
+        # A uniform point in the ball is one on a sphere, less two coordinates that no data meets.
         slack = rng.chisquare(2, len(d)) / precision
         trial["d"] = np.sqrt(np.einsum("ik,ik->k", stretched, stretched) + slack)
         trial[self.variable] = (stretched / trial["d"]).T

@@ -14,9 +14,11 @@ from pymc_lowrank.models.structure import UnsupportedModelError
 
 # The dimension of the ball, or of each component's.
 type Size = int | np.ndarray
+# The Gaussian likelihood of some components of d: its precision, its linear term, and which.
+type _Quadratic = tuple[np.ndarray, np.ndarray, slice | np.ndarray]
 
 _NUDGE = 1e-5
-# Weak components move by a random walk, whose speed this nearly doubles.
+# Over-relaxation of d, which nearly doubles the speed at which weak components mix.
 _RELAXATION = -0.9
 
 
@@ -36,35 +38,21 @@ class Spectrum:
         sizes = np.where(old == 0, 1, old)
         precision = fit.moments[:count, :count] / np.outer(sizes, sizes)
         linear = -fit.moments[:count, count:].sum(axis=1) / sizes
-        self._draw(state, rng, precision, linear, fit.components)
+        self._draw(state, rng, (precision, linear, fit.components))
         step = self.value(state)[fit.components] - old
         return step @ (precision @ (step + 2 * old) - 2 * linear)
 
-    def _draw(
-        self,
-        state: State,
-        rng: np.random.Generator,
-        precision: np.ndarray,
-        linear: np.ndarray,
-        components: slice | np.ndarray,
-    ) -> None:
+    def _draw(self, state: State, rng: np.random.Generator, likelihood: _Quadratic) -> None:
         if self._parents.conditionals:
-            self._decouple(state, rng, precision, linear, components)
+            self._decouple(state, rng, likelihood)
             self._parents.update(state, rng)
 
-    def _decouple(
-        self,
-        state: State,
-        rng: np.random.Generator,
-        precision: np.ndarray,
-        linear: np.ndarray,
-        components: slice | np.ndarray,
-    ) -> None:
+    def _decouple(self, state: State, rng: np.random.Generator, likelihood: _Quadratic) -> None:
         """Draw a normal variable given which the likelihood of d is a product over its entries.
 
         With D diagonal and above the precision A, y ~ N((D - A) d, D - A) cancels A's cross terms.
         """
-        d = self.value(state)
+        d, (precision, linear, components) = self.value(state), likelihood
         roots = np.sqrt(np.maximum(np.diag(precision), 1e-300))
         strengths, turn = np.linalg.eigh(precision / np.outer(roots, roots))
         slack = strengths[-1] - strengths
@@ -120,16 +108,9 @@ class FreeSpectrum(Spectrum):
         """Decide on a move that was reversible under the mixture's Gaussian prior."""
         return accept(rng, self.weight(new, size, precision) - self.weight(old, size, precision))
 
-    def _draw(
-        self,
-        state: State,
-        rng: np.random.Generator,
-        precision: np.ndarray,
-        linear: np.ndarray,
-        components: slice | np.ndarray,
-    ) -> None:
-        self._decouple(state, rng, precision, linear, components)
-        self._posterior.slice(state, rng, components)
+    def _draw(self, state: State, rng: np.random.Generator, likelihood: _Quadratic) -> None:
+        self._decouple(state, rng, likelihood)
+        self._posterior.slice(state, rng, likelihood[2])
 
 
 class ExponentialSpectrum(FreeSpectrum):
@@ -160,15 +141,8 @@ class ExponentialSpectrum(FreeSpectrum):
         """Accept every move."""
         return True
 
-    def _draw(
-        self,
-        state: State,
-        rng: np.random.Generator,
-        precision: np.ndarray,
-        linear: np.ndarray,
-        components: slice | np.ndarray,
-    ) -> None:
-        d = state["d"].copy()
+    def _draw(self, state: State, rng: np.random.Generator, likelihood: _Quadratic) -> None:
+        d, (precision, linear, components) = state["d"].copy(), likelihood
         part = d[components]
         rates = np.broadcast_to(self._rate(state), d.shape)[components]
         scan_positive(rng, precision, linear - rates, part, _RELAXATION)

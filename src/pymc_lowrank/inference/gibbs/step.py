@@ -15,7 +15,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from pymc_lowrank._checks import check_choice, check_count, check_counts
-from pymc_lowrank._threads import available_cores, single_threaded_blas
+from pymc_lowrank._threads import available_cores, single_threaded_blas, using_cores
 from pymc_lowrank.graphs.evaluation import start_point
 from pymc_lowrank.inference.gibbs import mcem, start
 from pymc_lowrank.inference.gibbs.sweep import Sweep
@@ -138,7 +138,7 @@ class LowRankGibbs(BlockedStep):
         is_worker = current_process().name.startswith("worker_chain")
         threads = self.threads or max(available_cores() // (4 if is_worker else 1), 1)
         # Candidates outside a prior's support give NaN, and are refused.
-        with single_threaded_blas(), np.errstate(all="ignore"):
+        with single_threaded_blas(), using_cores(threads), np.errstate(all="ignore"):
             # `pm.set_data` puts a new array in the old one's place.
             if any(map(operator.is_not, self._data_read, self._data_now())):
                 self._read_data(point)
@@ -196,7 +196,9 @@ def _read(model: pm.Model, vars: Sequence[Any] | None) -> Structure:
 
 def _describe(structure: Structure, scheme: str, estimated: list[str]) -> dict[str, str]:
     family, methods = structure.family, dict.fromkeys(structure.conjugate, "conjugate Gibbs")
-    inexact = {"linked": "elliptical slice", "corrected": "Metropolis-Hastings"}.get(family.targets)
+    inexact = {"linked": "elliptical slice", "corrected": "blocked, corrected where need be"}.get(
+        family.targets
+    )
     walked = ["sigma"] * (family.noise == "dispersion")
     if walked:
         methods |= {side.noise: "Metropolis" for side in structure.sides if side.noise is not None}

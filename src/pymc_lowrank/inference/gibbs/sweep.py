@@ -4,9 +4,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from pymc_lowrank import likelihoods
 from pymc_lowrank.inference.gibbs.augmentation import Augmentation
 from pymc_lowrank.inference.gibbs.collapse import Collapse
 from pymc_lowrank.inference.gibbs.gamma import GammaPrior
+from pymc_lowrank.inference.gibbs.generic import accept
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.latent import Latent
 from pymc_lowrank.inference.gibbs.noise import NoiseLevels
@@ -22,13 +24,14 @@ from pymc_lowrank.inference.gibbs.sides import BallUpdate, read_side
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, read_spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.gibbs.wishart import WishartPrecision
+from pymc_lowrank.likelihoods.checks import check_density
 from pymc_lowrank.models.structure import PRIORS
 
-# Each squared error counts as this share of the data's size, squared, more than it is. Otherwise σ
-# would fall without end on noiseless data.
+# (NOISE_FLOOR × the RMS of the data)² is added to each squared error. Otherwise σ would fall
+# without end on noiseless data.
 NOISE_FLOOR = 1e-5
-# How often noise weights, hyperparameters and the shear get their turn. They follow the factors
-# closely, so more would cost time and gain little.
+# The shares of sweeps that update the noise weights, the hyperparameters and the shear. These mix
+# well given the factors, so updating them more often would gain little.
 _NOISE_SHARE, _HYPERPARAMETER_SHARE, _SHEAR_SHARE = 0.25, 0.5, 0.5
 
 
@@ -66,6 +69,10 @@ class Sweep:
         ]
         self.noise = NoiseLevels(symbols, self.gammas, len(self.latent.rows), frozen)
         self.likelihood = Augmentation(symbols, self.latent, self.noise)
+        if not structure.family.__module__.startswith(likelihoods.__name__):
+            check_density(
+                self.likelihood.cells(start, self.latent(start, 1)[:, None]), self.likelihood.x
+            )
         in_balls = all(isinstance(side, BallUpdate) for side in self.sides)
         self._shears = in_balls and isinstance(self.spectrum, FreeSpectrum) and not elementwise
         self._collapse = None if elementwise else Collapse.of(symbols, self.latent, self.noise)
@@ -81,7 +88,8 @@ class Sweep:
         for i, side in enumerate(self.sides):
             # The row kernel's sums give the conditional of d and that of the rows' noise levels.
             # Drawing either changes the sums that the other needs, so only one is drawn.
-            rescale = bool(self.spectrum and not (targets[i].link or targets[i].correction))
+            rescale = bool(self.spectrum and not targets[i].link)
+            rescale &= not (targets[i].correction and i == 0)  # costly, so once a sweep
             if rescale and self.noise.is_conjugate and side.dim in self.noise.priors:
                 rescale = rng.random() > _NOISE_SHARE
             squares = self._update_side(state, i, targets[i], rescale, rng, threads)
@@ -137,7 +145,13 @@ class Sweep:
             floor if partner_weights is None else floor * partner_weights.mean()
         )
         change = 0.0
-        if rescale and self.spectrum:
+        if rescale and self.spectrum and isinstance(regression, CorrectedRegression):
+            trial, rows = state.copy(), fit.rows.copy()
+            self.spectrum.rescale(trial, regression.measure(fit.rows), rng)
+            rows[:, : len(state["d"])] *= trial["d"] / state["d"]
+            if accept(rng, regression.gains(fit.rows, rows).sum()):
+                state.update(trial)
+        elif rescale and self.spectrum:
             change = variance * self.spectrum.rescale(state, fit, rng)
         elif self.noise.is_conjugate and (prior := self.noise.priors.get(side.dim)):
             prior.draw(state, rng, index.counts / 2, squares / (2 * variance))

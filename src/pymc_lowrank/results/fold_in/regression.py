@@ -95,7 +95,7 @@ class Regressions:
             cell_weights=(weights * self._offset_sd**2).ravel(),
             rng=rng,
             exact=exact,
-            threads=1,  # blocks of draws have the threads
+            threads=1,  # threads are used across blocks of draws
         )
         return update.rows.reshape(*self.shape, -1), update.squares.reshape(self.shape)
 

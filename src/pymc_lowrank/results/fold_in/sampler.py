@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_lowrank import _memory
-from pymc_lowrank._threads import run_spans, single_threaded_blas
+from pymc_lowrank._threads import available_cores, run_spans, single_threaded_blas, using_cores
 from pymc_lowrank.data.limits import SIDES, limit_at
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.data.scaling import is_by_column
@@ -50,7 +50,7 @@ def fold_in(
         The new data. Its other side has the model's own labels.
     rng : numpy.random.Generator
     features : ndarray or None
-        One line of features for each new row.
+        The features of each new row.
     limits : dict
         The new data's "lower" and "upper" censoring limits.
     extra : number, array, DataArray, function or None
@@ -133,8 +133,9 @@ def fold_in(
         )
         drawn[draws] += prior.colour(white, draws)
 
-    with single_threaded_blas():
-        run_spans(work, samples, posterior.cores, step)
+    threads = posterior.cores or available_cores()
+    with single_threaded_blas(), using_cores(1):  # threads are used across blocks of draws
+        run_spans(work, samples, threads, step)
 
     variables = prior.variables(drawn, precisions)
     if posterior.description.is_censored:

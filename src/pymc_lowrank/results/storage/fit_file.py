@@ -219,9 +219,8 @@ def _reporting_damage(path: FilePath) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError, LookupError, ValueError, TypeError) as error:
-        if getattr(
-            error, "errno", None
-        ):  # The system failed to read, which says nothing of the file.
+        # An error from the system says nothing about the file's contents.
+        if getattr(error, "errno", None):
             raise
         raise _damaged(path, error) from error
 
