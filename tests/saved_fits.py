@@ -40,6 +40,8 @@ LIKELIHOODS = {
     "binary": (np.sign(TABLE), {"likelihood": "binary"}),
     "ordinal": ((2 * TABLE).round().clip(-1, 2), {"likelihood": "ordinal"}),
     "monotone": (TABLE, {"likelihood": "monotone"}),
+    "poisson": (np.exp(TABLE + 1).round(), {"likelihood": "poisson"}),
+    "negative_binomial": (np.exp(TABLE + 1).round(), {"likelihood": "negative_binomial"}),
 }
 CALENDARS = {
     "holidays": {"freq": pd.offsets.CustomBusinessDay(holidays=["2024-01-15"])},

@@ -3,16 +3,32 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+from scipy import special, stats
 
-from pymc_lowrank import Observations, models
+from pymc_lowrank import Observations, likelihoods, models
 from pymc_lowrank.models import priors
+
+
+class Geometric(likelihoods.Family):
+    """A user's own family: trials up to the first success, with log odds -z."""
+
+    name = "geometric"
+
+    def distribution(self):
+        return pm.Geometric.dist(pm.math.sigmoid(-self.z))
+
+    def law(self):
+        return stats.geom(special.expit(-self.z))
+
+
+COUNTS = ("poisson", "negative_binomial", Geometric)
 
 
 def near(centre, spread=0.3):
     return lambda name, dims: pm.LogNormal(name, np.log(centre), spread, dims=dims)
 
 
-def table(likelihood, shape, replicate, seed=0):
+def table(likelihood, shape, replicate, count_size=2, seed=0):
     """Return a rank-one table with holes, an empty row and perhaps a replicate."""
     rng = np.random.default_rng(seed)
     m, n = shape
@@ -23,14 +39,16 @@ def table(likelihood, shape, replicate, seed=0):
     values = 1.5 * z + 0.5 * rng.normal(size=len(z))
     if likelihood in ("binary", "ordinal"):
         values = pd.qcut(values, 2 if likelihood == "binary" else 4, labels=False)
+    if likelihood in COUNTS:
+        values = np.ceil(np.exp(values / 2) * count_size)
     return Observations(rows, cols, values, range(m), range(n))
 
 
 def small_model(
     builder, rank=2, shape=(4, 3), censored=False, features=False, replicate=True, **options
 ):
-    """Build a model, with narrow priors wherever `options` gives none."""
-    data = table(options.get("likelihood"), shape, replicate)
+    """Build a model, with narrow priors wherever `options` gives none, unless `real_defaults`."""
+    data = table(options.get("likelihood"), shape, replicate, options.pop("count_size", 2))
     if censored:
         lower, upper = np.quantile(data.values, [0.15, 0.7])
         values = np.clip(data.values, lower, upper)
@@ -40,7 +58,8 @@ def small_model(
         rng = np.random.default_rng(1)
         options |= {"row_features": rng.normal(size=(shape[0], 2))}
         options |= {"col_features": rng.normal(size=(shape[1], 1))}
-    chosen, options = options.pop("priors", {}), {"noise": "shared"} | options
+    chosen, narrow = options.pop("priors", {}), not options.pop("real_defaults", False)
+    options = {"noise": "shared" if narrow else None} | options
     present = builder(data, rank, priors=chosen, **options)
     tame = {
         "a": near(5), "b": near(12), "rate": near(0.4), "sigma": near(0.6), "nu": near(4),
@@ -51,7 +70,7 @@ def small_model(
         tame |= {f"{dim}_offset_sd": near(0.4), f"{dim}_offset_coef_sd": near(0.4)}
         tame |= {f"{dim}_noise_shape": near(4)}
     random = [variable.name for variable in present.unobserved_RVs]
-    tame = {name: prior for name, prior in tame.items() if name in random}
+    tame = {name: prior for name, prior in tame.items() if name in random and narrow}
     return builder(data, rank, priors=tame | chosen, **options)
 
 
@@ -79,6 +98,20 @@ def by_hand(data, max_rank, priors, noise, covariate=False):
         if covariate:
             z -= pm.Normal("beta") * np.cos(np.arange(len(data)))
         cells.observe(z)
+    return model
+
+
+def mixed_sides(data, max_rank, priors, noise, in_ball="U"):
+    """Put one side in the unit ball and make the other Gaussian."""
+    with pm.Model() as model:
+        cells = models.Cells(data, max_rank, priors=priors, noise=noise)
+        for name, dim in ("U", "row"), ("V", "col"):
+            if name == in_ball:
+                models.UnitBall(name, dims=("component", dim))
+            else:
+                pm.Normal(name, 0.3, 0.8, dims=(dim, "component"))
+        pm.Gamma("d", 3, 1.5, dims="component")
+        cells.observe(cells.product() + cells.offsets())
     return model
 
 

@@ -111,6 +111,7 @@ class TestEveryMethod:
         pd.testing.assert_frame_equal(fitted(name).impute(), before)
 
 
+RNG, RATES = np.random.default_rng(0), 30 * np.exp(0.4 * MADE.truth)
 LIKELIHOODS = {
     "normal": (MADE.noisy, {"noise": "shared"}),
     "uneven noise": (MADE.noisy, {"noise": "both"}),
@@ -119,7 +120,16 @@ LIKELIHOODS = {
     "binary": (MADE.noisy > 0, {"likelihood": "binary"}),
     "ordinal": (STARS.to_numpy(), {"likelihood": "ordinal"}),
     "monotone": (np.tanh(MADE.truth) + (MADE.noisy - MADE.truth) / 4, {"likelihood": "monotone"}),
+    "poisson": (RNG.poisson(RATES), {"likelihood": "poisson"}),
+    "negative_binomial": (
+        RNG.poisson(RATES * RNG.gamma(20, 1 / 20, RATES.shape)),
+        {"likelihood": "negative_binomial"},
+    ),
 }
+
+
+def test_no_family_is_left_out():
+    assert {family.name for family in plr.likelihoods.BUILT_IN} <= set(LIKELIHOODS)
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
@@ -128,20 +138,28 @@ def test_every_model_and_likelihood_predicts_old_and_new_rows_and_columns(name, 
     values, options = LIKELIHOODS[likelihood]
     recorded = np.where(MADE.observed, np.minimum(values, options.get("upper", np.inf)), np.nan)
     table, actual = pd.DataFrame(recorded), values.astype(float)
-    old = fit(name, table.iloc[:45, :24], tune=100, **options)
+    # PMF cannot shrink spare components away, so its intervals are right only at the true rank.
+    old = fit(name, table.iloc[:45, :24], tune=100, max_rank=2 if name == "pmf" else 4, **options)
     rows, cols = old.fold_in(table.iloc[45:, :24]), old.fold_in(table.iloc[:45, 24:], "col")
+    counts, coverages = [], []
     for predictor in old, rows, cols:
         filled = predictor.impute()
         i, j = np.nonzero(table.loc[filled.index, filled.columns].isna())
         cells = filled.index[i], filled.columns[j]
         predicted, wanted = predictor.predict(*cells), actual[cells]
         assert rmse(predicted["mean"], wanted) < 0.85 * wanted.std()
-        assert ((predicted["lower"] <= wanted) & (wanted <= predicted["upper"])).mean() > 0.78
-        np.testing.assert_allclose(filled.to_numpy()[i, j], predicted["mean"], atol=1e-4)
+        held = pd.DataFrame(actual).loc[filled.index, filled.columns].where(table.isna())
+        counts.append(len(wanted))
+        coverages.append(plr.diagnostics.score(predictor, held)["coverage"])
+        # An interval that ends on whole levels holds at least its probability.
+        inside = ((predicted["lower"] <= wanted) & (wanted <= predicted["upper"])).mean()
+        assert inside > 0.9 - 3.5 * np.sqrt(0.09 / len(wanted))
+        np.testing.assert_allclose(filled.to_numpy()[i, j], predicted["mean"], 1e-5, 1e-4)
         top = predictor.top_n(2)
-        np.testing.assert_allclose(top["score"], means(predictor, top.row, top.col), atol=1e-4)
+        np.testing.assert_allclose(top["score"], means(predictor, top.row, top.col), 1e-5, 1e-4)
         first, second = predictor.imputations(2, random_seed=0)
         assert (first != second).to_numpy().sum() == (first != second).to_numpy()[i, j].sum() > 0
+    assert abs(np.average(coverages, weights=counts) - 0.9) < 3.5 * np.sqrt(0.09 / sum(counts))
 
 
 @pytest.mark.parametrize("axis", ["row", "col"])

@@ -7,7 +7,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from arviz_stats.base import array_stats
-from small_models import SPECTRA, adaptive, bpmf, by_hand, pmf, relaxed, small_model
+from small_models import SPECTRA, adaptive, bpmf, by_hand, mixed_sides, pmf, relaxed, small_model
 
 from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank.graphs.evaluation import Formula, start_point
@@ -35,13 +35,17 @@ CASES = {
     "horseshoe-ordinal": (adaptive, {"likelihood": "ordinal", "priors": SPECTRA["horseshoe"]}),
     "gamma-features": (adaptive, {"features": True, "priors": SPECTRA["multiplicative-gamma"]}),
     "covariate": (by_hand, {"covariate": True}),
+    "poisson": (relaxed, {"likelihood": "poisson"}),
+    "negative-binomial": (pmf, {"likelihood": "negative_binomial", "noise": "col"}),
+    "ball-and-gaussian": (mixed_sides, {}),
+    "default-priors": (pmf, {"real_defaults": True, "shape": (8, 6)}),
 }
 
 
 @cache
 def model_of(case):
     builder, options = CASES[case]
-    return small_model(builder, shape=(5, 4), **options)
+    return small_model(builder, **{"shape": (5, 4)} | options)
 
 
 def invariants(draws):

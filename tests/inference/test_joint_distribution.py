@@ -12,11 +12,14 @@ import pytest
 from scipy.stats import rankdata
 from small_models import (
     SPECTRA,
+    Geometric,
     adaptive,
     bounded_spectrum,
     bpmf,
     by_hand,
     gamma_spectrum,
+    mixed_sides,
+    near,
     non_centred_spectrum,
     pmf,
     relaxed,
@@ -27,12 +30,14 @@ from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank.graphs.evaluation import Formula
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.inference.gibbs import collapse, spectrum
+from pymc_lowrank.inference.gibbs.regression import CorrectedRegression
 from pymc_lowrank.inference.gibbs.symbols import Symbols
 from pymc_lowrank.kernels import blocks
+from pymc_lowrank.likelihoods import negative_binomial, poisson
 from pymc_lowrank.models import priors
 from pymc_lowrank.models.structure import Structure
 
-# About 1,500 statistics are checked in all; by chance one would pass this once in 100 runs.
+# About 2,200 statistics are checked in all; by chance one would pass this once in 70 runs.
 LIMIT = 4.5
 REPLICATES = int(os.environ.get("JOINT_TEST_REPLICATES", 1000))
 
@@ -116,6 +121,19 @@ VARIANTS = {
     "monotone": (adaptive, {"likelihood": "monotone", "priors": {"d": gamma_spectrum}}),
     "monotone-bpmf": (bpmf, {"likelihood": "monotone", "noise": "row"}),
     "by-hand": (by_hand, {"covariate": True}),
+    "ball-and-gaussian": (mixed_sides, {"noise": "col"}),
+    "gaussian-and-ball": (mixed_sides, {"in_ball": "V"}),
+    "poisson": (adaptive, {"likelihood": "poisson", "priors": {"a": near(20), "b": near(30)}}),
+    "poisson-any-prior": (adaptive, {"likelihood": "poisson", "priors": {"d": gamma_spectrum}}),
+    "poisson-features": (pmf, {"likelihood": "poisson", "features": True}),
+    "negative-binomial": (adaptive, {"likelihood": "negative_binomial", "noise": "both"}),
+    "negative-binomial-pmf": (pmf, {"likelihood": "negative_binomial"}),
+    "large-counts": (relaxed, {"likelihood": "negative_binomial", "count_size": 300}),
+    "own-family": (pmf, {"likelihood": Geometric}),
+    "defaults-adaptive": (adaptive, {"real_defaults": True, "replicate": False}),
+    "defaults-relaxed": (relaxed, {"real_defaults": True, "likelihood": "student_t"}),
+    "defaults-bpmf": (bpmf, {"real_defaults": True, "features": True, "noise": "both"}),
+    "defaults-pmf": (pmf, {"real_defaults": True, "likelihood": "ordinal"}),
 }
 
 
@@ -175,4 +193,19 @@ def test_the_test_catches_rows_that_ignore_a_general_prior(monkeypatch):
 
     monkeypatch.setattr(spectrum.FreeSpectrum, "_density_and_shapes", flat)
     model = small_model(adaptive, priors={"d": gamma_spectrum})
+    assert max(map(abs, drift(model).values())) > LIMIT
+
+
+def test_a_poor_proposal_is_corrected_and_the_test_catches_it_if_not(monkeypatch):
+    monkeypatch.setattr(poisson.Poisson, "expansion", lambda self, x, _: (x - 1.0 + 0 * self.z, 0))
+    model = small_model(relaxed, likelihood="poisson", priors={"rate": 0.7})
+    assert_no_drift(model)
+    monkeypatch.setattr(CorrectedRegression, "gains", lambda self, old, new: np.zeros(len(old)))
+    assert max(map(abs, drift(model).values())) > LIMIT
+
+
+def test_the_test_catches_polya_gamma_weights_that_ignore_their_tilt(monkeypatch):
+    right = negative_binomial.polya_gamma
+    monkeypatch.setattr(negative_binomial, "polya_gamma", lambda rng, h, z: right(rng, h, 0 * z))
+    model = small_model(pmf, likelihood="negative_binomial")
     assert max(map(abs, drift(model).values())) > LIMIT

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import sparse, stats
-from traces import LIKELIHOODS, every_cell, fake_trace, flat
+from traces import COUNTS, LIKELIHOODS, every_cell, fake_trace, flat
 
 from pymc_lowrank import Observations
 from pymc_lowrank.diagnostics import score_cells
@@ -50,6 +50,14 @@ def weighted_prior(idata, values, axis, upper=np.inf):
         terms = stats.norm.cdf(edges[classes + 1], seen, sd) - stats.norm.cdf(
             edges[classes], seen, sd
         )
+    elif (name := idata["constant_data"]["trait"].item(0)) in COUNTS:
+        means = np.exp(at["loc"][SEEN] + seen)
+        law = (
+            stats.poisson(means)
+            if name == "poisson"
+            else stats.nbinom(sd**-2, 1 / (1 + sd**2 * means))
+        )
+        terms = law.pmf(values)
     else:
         seen = np.interp(seen, at["link_knots"], at["link"]) if "link" in at else seen
         noise = stats.t(at["nu"]) if "nu" in at else stats.norm()
@@ -81,6 +89,18 @@ def test_a_new_row_is_drawn_from_its_conditional(likelihood, uneven_noise):
     check_against_importance_sampling(one_point(likelihood, uneven_noise=uneven_noise))
 
 
+@pytest.mark.parametrize("size", [1.0, 6.0])
+@pytest.mark.parametrize(
+    ("likelihood", "uneven_noise"),
+    [("poisson", False), ("negative_binomial", False), ("negative_binomial", True)],
+)
+def test_a_new_row_of_counts_is_drawn_from_its_conditional(likelihood, uneven_noise, size):
+    # Large Poisson counts would leave importance sampling no weight.
+    loc = np.full(9, size if likelihood != "poisson" else size / 3 - 1)
+    idata = one_point(likelihood, uneven_noise=uneven_noise, constants={"loc": ("col", loc)})
+    check_against_importance_sampling(idata)
+
+
 @pytest.mark.parametrize("axis", ["row", "col"])
 def test_gaussian_factors_use_their_learned_mean_and_covariance(axis):
     units = {"loc": ("col", np.full(9, 3.0)), "scale": ("col", np.full(9, 2.0))}
@@ -93,11 +113,11 @@ def test_a_censored_value_only_bounds_the_new_row(likelihood):
     check_against_importance_sampling(idata, censor=True)
 
 
-def test_doubt_about_the_columns_is_not_taken_for_a_new_row_s_noise():
+def test_uncertainty_about_the_columns_is_not_taken_for_a_new_row_s_noise():
     idata, _ = fake_trace(shape=(12, 400), draws=100, spread=0.0)
     draws, rng = idata["posterior"].to_dataset(), np.random.default_rng(0)
-    doubt = float(draws.sigma.mean()) * rng.normal(size=draws.col_offset.shape)
-    idata["posterior"] = draws.assign(col_offset=draws.col_offset + doubt)
+    error = float(draws.sigma.mean()) * rng.normal(size=draws.col_offset.shape)
+    idata["posterior"] = draws.assign(col_offset=draws.col_offset + error)
     idata["posterior"]["row_noise"] = xr.ones_like(draws.row_noise)
     fit = Fit(idata)
     # One draw stands for the truth. Its rows have precision 1; their residuals suggest 1 / 3.

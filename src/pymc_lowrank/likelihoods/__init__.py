@@ -3,6 +3,7 @@
 from pymc_lowrank.likelihoods.binary import Binary
 from pymc_lowrank.likelihoods.family import Family, Sampler, Targets
 from pymc_lowrank.likelihoods.monotone import Monotone
+from pymc_lowrank.likelihoods.negative_binomial import NegativeBinomial
 from pymc_lowrank.likelihoods.normal import Normal
 from pymc_lowrank.likelihoods.ordinal import Ordinal
 from pymc_lowrank.likelihoods.poisson import Poisson
@@ -17,6 +18,7 @@ BUILT_IN: list[type[Family]] = [
     Ordinal,
     Monotone,
     Poisson,
+    NegativeBinomial,
 ]
 DEFAULT = Normal.name
 
