@@ -69,6 +69,18 @@ def test_the_calibration_plot_rejects_uniformity_only_if_it_should(noise, inside
         assert (p_value > 0.01) == inside
 
 
+def test_a_second_calibration_plot_on_shared_axes_does_not_cut_off_the_first():
+    idata, *_ = planted(draws=5, spread=0)
+    idata["posterior"].coords.update({"row": range(40), "col": range(30)})
+    noise, (_, axes) = (
+        np.random.default_rng(5).normal(size=(40, 30)),
+        plt.subplots(2, 2, sharey=True),
+    )
+    for pair, size in zip(axes, (30, 1), strict=True):
+        diagnostics.plot_calibration(idata, products(idata)[0, 0] + size * noise, ax=pair)
+    assert max(np.abs(ax.dataLim.intervaly).max() for ax in axes.flat) < axes[0, 0].get_ylim()[1]
+
+
 def test_heat_maps_show_the_cells_asked_for_with_labels_as_plain_text():
     observed = np.ones((40, 30), bool)
     observed[7, 2] = False

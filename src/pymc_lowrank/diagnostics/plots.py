@@ -144,6 +144,9 @@ def plot_calibration(
     pit = xr.Dataset({"pit": ("cell", score_cells(fit, test, **kwargs)["pit"].to_numpy())})
     collection, axes = panels(ax, 2, (4.4, 3.2))
     for ax, coverage in zip(axes, (False, True), strict=True):
+        # ArviZ sets the limits, which must not cut off a curve on axes that share them.
+        is_shared = any(other.has_data() for other in ax.get_shared_y_axes().get_siblings(ax))
+        earlier = np.abs(ax.get_ylim()).max() if is_shared else 0
         plot_ecdf_pit(
             xr.DataTree.from_dict({"test": pit}),
             group="test",
@@ -153,7 +156,8 @@ def plot_calibration(
             plot_collection=as_collection(pit, ax),
             visuals={"title": False},
         )
-        ax.set_ylim(np.multiply(ax.get_ylim(), 1.3))  # room for the p-value above the curve
+        reach = max(1.3 * np.abs(ax.get_ylim()).max(), earlier)  # with room for the p-value
+        ax.set_ylim(-reach, reach)
     axes[0].set_ylabel("ECDF − uniform")
     axes[1].set_ylabel("coverage − probability")
     return collection
