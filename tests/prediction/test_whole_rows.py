@@ -22,6 +22,14 @@ def test_impute_fills_in_the_posterior_mean(likelihood, uneven_noise, dtype):
     np.testing.assert_array_equal(table[data.rows, data.cols], data.values)
 
 
+@pytest.mark.parametrize("likelihood", ["normal", "monotone"])
+def test_impute_keeps_its_digits_far_from_zero(likelihood):
+    idata, data = fake_trace(likelihood, constants={"loc": ("col", np.full(9, 1e9 + 7))})
+    table, wanted = Fit(idata, data).impute(), expected(idata).mean(-1)
+    wanted[data.rows, data.cols] = data.values
+    np.testing.assert_allclose(table, wanted, rtol=0, atol=1e-4)
+
+
 @pytest.mark.parametrize("options", [{}, {"quantile": 0.1}, {"quantile": 0.9, "noise": True}])
 @pytest.mark.parametrize("likelihood", ["normal", "monotone", "ordinal"])
 def test_top_n_lists_the_best_unseen_cells_in_order(likelihood, options, monkeypatch):

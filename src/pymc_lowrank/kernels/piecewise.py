@@ -51,6 +51,18 @@ def _interpolate(z: np.ndarray, knots: np.ndarray, heights: np.ndarray, out: np.
             out[cell, s] = heights[s, k] + share * (heights[s, k + 1] - heights[s, k])
 
 
+@cached_njit(nogil=True, fastmath=True, error_model="numpy")
+def _sum_ramps(z: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    out = np.full(z.shape, heights[0])
+    for i in range(len(z)):
+        for k in range(len(knots) - 1):
+            start, width, rise = knots[k], knots[k + 1] - knots[k], heights[k + 1] - heights[k]
+            slope = rise / width
+            for j in range(z.shape[1]):
+                out[i, j] += slope * min(max(z[i, j] - start, np.float32(0)), width)
+    return out
+
+
 class PiecewiseLinear(NamedTuple):
     """A function for each draw, flat beyond its knots. Both arrays are draws x knots."""
 
@@ -65,3 +77,8 @@ class PiecewiseLinear(NamedTuple):
         out = np.empty(columns.shape)
         _interpolate(*(np.require(a, np.float64, ["C", "W"]) for a in (columns, *self)), out)
         return out.reshape(z.shape)
+
+    def in_single_precision(self, z: np.ndarray) -> np.ndarray:
+        """Apply the first function to a matrix as a sum of ramps, which vectorises."""
+        arrays = z, self.knots[0], self.heights[0]
+        return _sum_ramps(*(np.require(array, np.float32, ["C", "W"]) for array in arrays))

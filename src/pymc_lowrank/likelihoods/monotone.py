@@ -64,6 +64,9 @@ class Monotone(Normal):
     def centre(self) -> np.ndarray:
         return self.link()(self.z)
 
+    def block_mean(self) -> np.ndarray:
+        return self.loc + self.scale * self.link().in_single_precision(self.z)
+
     def yardstick(self) -> Any:
         # The link can undo any stretching of z.
         return self.z.std(axis=0).clip(np.finfo(float).tiny)

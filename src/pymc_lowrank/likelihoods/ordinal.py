@@ -139,12 +139,7 @@ class Ordinal(Family):
         return self.levels[0] + sum(rise * ndtr((self.z - cut) / self.sd) for cut, rise in steps)
 
     def block_mean(self) -> np.ndarray:
-        arrays = (
-            self.z,
-            np.broadcast_to(self.sd, self.z.shape),
-            self.given["cutpoints"],
-            self.levels,
-        )
+        arrays = *np.broadcast_arrays(self.z, self.sd), self.given["cutpoints"], self.levels
         flat = (np.require(array, np.float32, ["C", "W"]).ravel() for array in arrays)
         return _expected_level(*flat).reshape(self.z.shape)
 
@@ -200,11 +195,11 @@ def _expected_level(
     z: np.ndarray, sd: np.ndarray, cuts: np.ndarray, levels: np.ndarray
 ) -> np.ndarray:
     """Add up the probit steps by arithmetic alone, which vectorises where SciPy's erfc does not."""
-    mean = np.full(z.size, levels[0])
+    mean, steepness = np.full(z.size, levels[0]), _ROOT_HALF / sd
     for k in range(cuts.size):
         cut, rise = cuts[k], levels[k + 1] - levels[k]
         for i in range(z.size):
-            size, power = min(abs(z[i] - cut) * _ROOT_HALF / sd[i], _FAR), _ZERO
+            size, power = min(abs(z[i] - cut) * steepness[i], _FAR), _ZERO
             for coefficient in _ERFC:
                 power = power * size + np.float32(coefficient)
             for _ in range(4):

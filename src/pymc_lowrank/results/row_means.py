@@ -17,11 +17,11 @@ _PRODUCT_ROWS = 512
 def row_means(posterior: Posterior, rows: Any) -> np.ndarray:
     """Return the expected values of whole rows, in the data's units, averaged over all samples."""
     shape = np.arange(posterior.shape[0])[rows].size, posterior.shape[1]
-    is_linear = posterior.family.is_linear
+    is_linear, is_scaled = posterior.family.is_linear, posterior.family.is_scaled
     with single_threaded_blas():  # the caller already runs on all threads
         mean = (_linear_sum if is_linear else _sum_by_draw)(posterior, rows, shape)
-    mean *= (posterior.constant("scale") if is_linear else 1) / posterior.samples
-    if is_linear:
+    mean *= (posterior.constant("scale") if is_linear or is_scaled else 1) / posterior.samples
+    if is_linear or is_scaled:
         mean += posterior.constant("loc")
     return mean
 
@@ -63,6 +63,8 @@ def _linear_sum(posterior: Posterior, rows: Any, shape: tuple[int, int]) -> np.n
 def _sum_by_draw(posterior: Posterior, rows: Any, shape: tuple[int, int]) -> np.ndarray:
     total, family = np.zeros(shape), posterior.family
     loc, scale = (posterior.constant(name).astype(np.float32) for name in ("loc", "scale"))
+    if family.is_scaled:  # Single precision cannot hold the data's units, so they are added last.
+        loc, scale = np.zeros_like(loc), np.ones_like(scale)
 
     def add(block: slice) -> None:
         given = {n: posterior.values(n, block) for n in (*family.parameters, *family.inputs)}
