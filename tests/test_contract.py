@@ -123,7 +123,8 @@ LIKELIHOODS = {
     "poisson": (RNG.poisson(RATES), {"likelihood": "poisson"}),
     "negative_binomial": (
         RNG.poisson(RATES * RNG.gamma(20, 1 / 20, RATES.shape)),
-        {"likelihood": "negative_binomial"},
+        # One cell's mean has a long tail and rules the RMSE, so it needs more effective draws.
+        {"likelihood": "negative_binomial", "draws": 200, "sweeps": 9},
     ),
 }
 

@@ -125,7 +125,11 @@ VARIANTS = {
     "gaussian-and-ball": (mixed_sides, {"in_ball": "V"}),
     "poisson": (adaptive, {"likelihood": "poisson", "priors": {"a": near(20), "b": near(30)}}),
     "poisson-any-prior": (adaptive, {"likelihood": "poisson", "priors": {"d": gamma_spectrum}}),
-    "poisson-features": (pmf, {"likelihood": "poisson", "features": True}),
+    # With wider factors, the prior would draw counts beyond the stated limit.
+    "poisson-features": (
+        pmf,
+        {"likelihood": "poisson", "features": True, "priors": {"factor_sd": near(0.5)}},
+    ),
     "negative-binomial": (adaptive, {"likelihood": "negative_binomial", "noise": "both"}),
     "negative-binomial-pmf": (pmf, {"likelihood": "negative_binomial"}),
     "large-counts": (relaxed, {"likelihood": "negative_binomial", "count_size": 300}),

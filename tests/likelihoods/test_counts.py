@@ -34,9 +34,9 @@ def test_a_fit_finds_the_rank_and_draws_only_counts(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("value", [-1.0, 2.5])
+@pytest.mark.parametrize("value", [-1.0, 2.5, 1e9])
 def test_a_value_that_is_no_count_is_named(family, value):
-    with pytest.raises(ValueError, match=f"row 0, column 1 holds {value:g}, but .* for counts"):
+    with pytest.raises(ValueError, match=r"row 0, column 1 holds .*, but .* for counts"):
         plr.models.pmf([[1.0, value]], 1, likelihood=family)
 
 
@@ -89,3 +89,31 @@ def test_the_targets_never_claim_far_more_precision_than_the_counts_give(count, 
     )
     weights = at.augment(x, np.random.default_rng(0)).weights
     assert weights.mean() < 5 + 2 * count / (1 + sd**2 * count)
+
+
+@seeded
+@given(st.floats(-3, 17), st.floats(-14, -10))
+def test_a_vanishing_dispersion_gives_the_poisson(z, log_sd):
+    at, limit = (cells(family, [z], 10**log_sd) for family in reversed(FAMILIES))
+    x = np.floor(limit.mean() + limit.mean() ** 0.5)
+    np.testing.assert_allclose(at.logpdf(x), limit.logpdf(x), atol=1e-5)
+    np.testing.assert_allclose(at.cdf(x), limit.cdf(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("alpha", [0.1, 9_999, 10_001, 1e6])
+def test_the_density_is_the_same_on_both_sides_of_its_shortcuts(alpha):
+    at, x = cells("negative_binomial", np.full((5, 1), 3.0), alpha**-0.5), [0, 1, 16, 17, 5000]
+    np.testing.assert_allclose(at.logpdf(x), at.law().logpmf(np.c_[x]), rtol=1e-8)
+
+
+def test_polya_gamma_draws_refuse_a_tilt_that_is_not_finite():
+    with pytest.raises(FloatingPointError, match="not finite"):
+        polya_gamma(np.random.default_rng(0), np.ones(1), np.full(1, np.nan))
+
+
+def test_one_count_at_the_limit_does_not_stop_the_sampler():
+    table = TABLE.copy()
+    table[3, 3] = 1e8
+    fit = plr.complete(table, likelihood="poisson", **RUN | {"tune": 300})
+    errors = np.log(fit.impute() / 8) - 0.6 * MADE.truth
+    assert np.median(np.abs(errors[~MADE.observed])) < 0.2

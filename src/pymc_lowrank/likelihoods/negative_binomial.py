@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
-from scipy import special, stats
+from scipy import stats
 
 from pymc_lowrank._jit import cached_njit
 from pymc_lowrank._threads import run_spans
@@ -66,12 +66,17 @@ class NegativeBinomial(Poisson):
         return self.mean() + (self.sd * self.mean()) ** 2
 
     def law(self) -> Any:
-        return stats.nbinom(1 / self.sd**2, special.expit(-self._log_odds))
+        # Beyond this alpha the law is Poisson to 8 digits, and SciPy's p would round to one.
+        mean = self.mean()
+        alpha = np.minimum(1 / self.sd**2, 1e8 * mean + 1e-300)
+        return stats.nbinom(alpha, alpha / (alpha + mean))
 
 
 def polya_gamma(rng: np.random.Generator, shape: np.ndarray, tilt: np.ndarray) -> np.ndarray:
     """Draw PG(shape, tilt), with its exact mean and variance, and its skewness within 0.2%."""
     (shapes, tilts), out = _flat(shape, tilt), np.empty(tilt.size)
+    if not np.isfinite(shapes.sum() + tilts.sum()):  # A Gamma draw of shape NaN would never end.
+        raise FloatingPointError("The negative binomial's mean or dispersion is not finite.")
     seeds = rng.integers(2**63, size=-(-out.size // _SPAN))
 
     def work(start: int, stop: int) -> None:
@@ -96,6 +101,9 @@ def _log_ways(counts: np.ndarray, alphas: np.ndarray) -> np.ndarray:
         x, alpha, above, below = counts[i], alphas[i], 1.0, 1.0
         if x < 0 or x != math.floor(x):
             out[i] = -math.inf
+        elif alpha > 1e4:  # Stirling's series, since a difference of lgammas would cancel.
+            rising = (alpha - 0.5) * math.log1p(x / alpha) + x * (math.log(x + alpha) - 1)
+            out[i] = rising - x / (12 * alpha * (x + alpha)) - math.lgamma(x + 1)
         elif x > 16:
             out[i] = math.lgamma(x + alpha) - math.lgamma(alpha) - math.lgamma(x + 1)
         else:

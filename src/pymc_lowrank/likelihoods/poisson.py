@@ -11,6 +11,9 @@ from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.data.scaling import Standardize
 from pymc_lowrank.likelihoods.family import Constants, Family
 
+# A larger count would pin its cell down more tightly than the row kernel can solve for.
+MOST = 100_000_000
+
 
 class Poisson(Family):
     """Counts with mean ``exp(loc + z)``, where `loc` is the mean of the counts' logarithms."""
@@ -26,10 +29,10 @@ class Poisson(Family):
     @classmethod
     def encode(cls, data: Observations, constants: Constants) -> np.ndarray:
         values = data.values
-        if not (valid := (values >= 0) & (values < 2**53) & (values == values.round())).all():
+        if not (valid := (values >= 0) & (values <= MOST) & (values == values.round())).all():
             raise ValueError(
                 f"{data.describe(valid.argmin())}, but the {cls.name} likelihood is for counts: "
-                "whole numbers, from 0 up."
+                f"whole numbers from 0 to {MOST:,}. For larger ones, fit their logarithms."
             )
         return values.astype(np.int64)
 
@@ -42,6 +45,7 @@ class Poisson(Family):
     def expansion(self, x: np.ndarray, variance: Any) -> tuple[np.ndarray, np.ndarray]:
         # Averaged over the anchors, this slope is exactly the true one at every z.
         curvature = np.exp(self.loc - variance / 2 + self.z)
+        np.minimum(curvature, 2 * MOST, out=curvature)  # An early sweep may overshoot by far.
         return x - curvature * (1 + variance), curvature
 
     def log_kernel(self, x: np.ndarray) -> np.ndarray:
