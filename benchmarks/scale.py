@@ -56,7 +56,10 @@ def measure(name, model, chains, draws, scratch):
     rest = time.perf_counter() - start - sum(rounds[1:])
     sweep = np.median(rounds[1 : lengths["tune"]])  # The first round of each phase is made in turn.
     fit.predict(data.rows[::100], data.cols[::100])
-    planned = defaults.sweep_seconds(data, fit.posterior.truncation, fit.options)
+    has_masks = bool(fit.options.get("mask_features"))
+    planned = defaults.sweep_seconds(
+        data, fit.posterior.truncation, fit.posterior.family, has_masks
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(
         f"| {name} | {m:,} x {n:,} | {len(data):,} | {sweep:.3f} | {1e9 * sweep / len(data):.0f} "
