@@ -41,8 +41,7 @@ def _test_limits(
 ) -> list[np.ndarray]:
     """Give the censoring limits at the test cells: those `given`, or else the model's."""
     posterior = as_posterior(fit)
-    if not posterior.description.is_censored and any(limit is not None for limit in given.values()):
-        raise ValueError("`lower` and `upper` are for a model that was fitted with censoring.")
+    posterior.check_takes_limits(**given)
 
     def at_cells(side: str, limit: Any) -> np.ndarray:
         if limit is not None:

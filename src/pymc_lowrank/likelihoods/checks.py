@@ -15,7 +15,7 @@ _CELLS = 50
 def check_density(cells: Family, x: np.ndarray) -> None:
     """Refuse a family whose numbers are not those of the model. `cells` has a single draw."""
     name = type(cells).__name__
-    if cells.targets == "corrected" and cells.noise in ("additive", "relative"):
+    if cells.targets == "corrected" and cells.has_gaussian_noise():
         raise ValueError(
             f'{name} has no exact `augment`, so its `noise` must be "dispersion" or None.'
         )

@@ -103,6 +103,16 @@ class Family:
     is_linear: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
 
+    @classmethod
+    def given_names(cls) -> tuple[str, ...]:
+        """Name the model's variables that `given` holds."""
+        return *cls.parameters, *cls.inputs
+
+    @classmethod
+    def has_gaussian_noise(cls) -> bool:
+        """Tell whether `sd` is Gaussian noise on the targets, which makes its updates conjugate."""
+        return cls.noise in ("additive", "relative")
+
     # The model.
 
     @classmethod
@@ -206,7 +216,8 @@ class Family:
 
     def logpdf(self, x: ArrayLike) -> np.ndarray:
         """Return the log density, or the log probability of a discrete or censored value."""
-        return (self.law().logpmf if self.is_discrete else self.law().logpdf)(by_cell(x))
+        law = self.law()
+        return (law.logpmf if hasattr(law, "logpmf") else law.logpdf)(by_cell(x))
 
     def cdf(self, x: ArrayLike) -> np.ndarray:
         """Return P(X <= x)."""

@@ -44,10 +44,11 @@ class NegativeBinomial(Poisson):
         keep the sampler exact the choice must not depend on z, so each count stands for its mean.
         """
         some = np.arange(0, len(x), 1 + len(x) // 1000)
-        x, alpha = x[some], 1 / self.take(some).sd ** 2
+        x, cells = x[some], self.take(some)
+        alpha = 1 / cells.sd**2
         tilt = np.abs(np.log((x + 0.5) / alpha)) + 1e-6
         weights = (x + alpha) * np.tanh(tilt / 2) / (2 * tilt)
-        return bool(x.size and np.mean(weights / (3 + 1.5 * x * alpha / (x + alpha))) > 1)
+        return bool(x.size and np.mean(weights / (3 + 1.5 * cells.information(x))) > 1)
 
     def information(self, x: np.ndarray) -> Any:
         return x / (1 + self.sd**2 * x)
@@ -63,7 +64,8 @@ class NegativeBinomial(Poisson):
         return _log_ways(*_flat(x, alpha)).reshape(x.shape) + self.log_kernel(x)
 
     def variance(self) -> np.ndarray:
-        return self.mean() + (self.sd * self.mean()) ** 2
+        mean = self.mean()
+        return mean + (self.sd * mean) ** 2
 
     def law(self) -> Any:
         # Beyond this alpha the law is Poisson to 8 digits, and SciPy's p would round to one.

@@ -63,7 +63,7 @@ def add_description(
     graph, named, sides = Dependencies(model), model.named_vars, {}
     # The graph of x was made from, or checked against, each of these that the model has.
     needs = ["U", "V", "d", "sigma", "loc", "scale", formulas.INTERCEPT, *limits]
-    needs += [*family.parameters, *family.inputs]
+    needs += family.given_names()
     new_rows: dict[str, Any] = {}
     for axis in AXES:
         dim, prior = axis.dim, side_priors.match(graph, axis, model.free_RVs)

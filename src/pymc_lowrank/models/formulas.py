@@ -63,7 +63,7 @@ def observation(
         if f"{dim}_noise" in model.named_vars:
             sd = sd / at_cells(model, pt.sqrt(model[f"{dim}_noise"]), dim)
     loc, scale = (at_cells(model, model[name], "col") for name in ("loc", "scale"))
-    given = {name: model[name] for name in (*family.parameters, *family.inputs)}
+    given = {name: model[name] for name in family.given_names()}
     return family(z, sd, loc, scale, given | {s: limit(model, s) for s in limits}).distribution()
 
 

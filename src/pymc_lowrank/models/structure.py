@@ -96,7 +96,7 @@ class Structure:
         self.model, self.graph = model, Dependencies(model)
         self.free = set(model.free_RVs if free is None else free)
         self.extra = _other_terms(model, self._find_latent()) or []
-        named, inputs = model.named_vars, (*family.parameters, *family.inputs, *self.limits)
+        named, inputs = model.named_vars, (*family.given_names(), *self.limits)
         self._inputs = {name: [model[name]] for name in (*_INPUTS, *inputs) if name in named}
         self._offsets = {
             axis.dim: term for axis in AXES for term in self.extra if _is_offset(model, term, axis)

@@ -65,8 +65,7 @@ def limits(
     posterior: Posterior, axis: Axis, new: Observations, lower: Any, upper: Any
 ) -> dict[str, xr.Variable]:
     """Return the censoring limits of the new rows or columns: those given, or else the model's."""
-    if not posterior.description.is_censored and not (lower is None and upper is None):
-        raise ValueError("`lower` and `upper` are for a model that was fitted with censoring.")
+    posterior.check_takes_limits(lower, upper)
 
     def limit(side: str, given: Any) -> xr.Variable:
         if given is not None:

@@ -81,10 +81,15 @@ class Posterior(Trace):
     def distribution(self, draws: slice = ALL) -> Callable[[np.ndarray, np.ndarray, Any], Family]:
         """Return the likelihood, as a function of z, the noise levels and the cells' columns."""
         family = self.family
-        names = (*family.parameters, *family.inputs)
+        names = family.given_names()
         given = {name: np.array(self.values(name, draws), np.float64) for name in names}
         loc, scale = self.constant("loc")[:, None], self.constant("scale")[:, None]
         return lambda z, sd, cols: family(z, sd, loc[cols], scale[cols], given)
+
+    def check_takes_limits(self, lower: Any, upper: Any) -> None:
+        """Refuse censoring limits for new cells if the model has no censoring."""
+        if not self.description.is_censored and not (lower is None and upper is None):
+            raise ValueError("`lower` and `upper` are for a model that was fitted with censoring.")
 
     def limits(self, cells: Any) -> list[np.ndarray]:
         """Return the lower and upper limits of some training cells, infinite if there are none."""

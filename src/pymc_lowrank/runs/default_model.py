@@ -36,8 +36,10 @@ def choose(observations: Observations, options: dict[str, Any], truncation: int)
 
 def _is_blocked(observations: Observations, options: dict[str, Any], truncation: int) -> bool:
     """Tell whether the adaptive model gets the blocked scheme, which needs a density for d."""
+    if options["scheme"] != "blocked":
+        return False
     model = model_choice.build(observations, options | {"mask_features": False}, truncation)
-    return options["scheme"] == "blocked" and model["d"] in model.free_RVs
+    return model["d"] in model.free_RVs
 
 
 def _is_noisy(data: Observations) -> bool:

@@ -33,7 +33,7 @@ class Augmentation:
     def __init__(self, symbols: Symbols, latent: Latent, noise: NoiseLevels) -> None:
         structure, model = symbols.structure, symbols.model
         self.family, self.latent, self.noise = structure.family, latent, noise
-        names = (*self.family.parameters, *self.family.inputs)
+        names = self.family.given_names()
         self.given = {name: symbols.named(name).one for name in names}
         self._scaling = constant(symbols, "loc"), constant(symbols, "scale")
         self._limits = {

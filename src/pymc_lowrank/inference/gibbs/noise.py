@@ -31,8 +31,7 @@ class NoiseLevels:
         self.priors = {dim: gammas[name] for dim, name in names.items() if name in gammas}
         sigma = symbols.of(model["sigma"])
         evidence = -cells * pt.log(sigma) - pt.dscalar("x.squares") / 2 / sigma**2
-        # Whether the noise is that of the Gaussian targets, and so has closed conditionals.
-        self.is_conjugate = structure.family.noise in ("additive", "relative")
+        self.is_conjugate = structure.family.has_gaussian_noise()
         self.scale = Hyperparameters(symbols, "sigma", [evidence] * self.is_conjugate, frozen)
         transform = model.rvs_to_transforms.get(model["sigma"])
         is_own = model["sigma"] in structure.hyperparameters and "sigma" not in frozen

@@ -38,7 +38,7 @@ def run_chain(
         return cells(problem.latent(white), sd)
 
     white, current = None, at(None)
-    is_conjugate = current.noise in ("additive", "relative")
+    is_conjugate = current.has_gaussian_noise()
     targets = current.augment(x, rng)
     through_link = targets.link and linked(problem, targets.values.T, targets.link, rng)
     for sweep in range(sweeps):
