@@ -14,6 +14,7 @@ from pymc_lowrank._warnings import ConvergenceWarning, DataWarning, TruncationWa
 from pymc_lowrank.comparison import compare
 from pymc_lowrank.completion import complete, load
 from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.pooling import pool
 from pymc_lowrank.results.fit import Fit
 from pymc_lowrank.results.predictor import Predictor
 
@@ -33,5 +34,6 @@ __all__ = [
     "likelihoods",
     "load",
     "models",
+    "pool",
     "synthetic",
 ]

@@ -10,7 +10,11 @@ import xarray as xr
 from pymc_lowrank import likelihoods
 from pymc_lowrank._checks import check_count, check_counts
 from pymc_lowrank.data.frames import as_pandas
+from pymc_lowrank.data.notices import left_out
 from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.data.treatment import Treatment
+from pymc_lowrank.likelihoods.choice import names_of
+from pymc_lowrank.models.defaults import choose
 from pymc_lowrank.results import storage
 from pymc_lowrank.results.draw_store import Folder
 from pymc_lowrank.results.fit import Fit
@@ -41,17 +45,17 @@ def complete(
     scratch: Folder = None,
     **model_options: Any,
 ) -> Fit:
-    """Fit a Bayesian low-rank model to the observed cells of a matrix.
+    """Fit a Bayesian low-rank model to the observed cells of a table.
 
     Ctrl-C stops the run and returns the draws so far.
 
     Parameters
     ----------
     data : Observations, or anything that `Observations.from_matrix` takes
-    model : "auto", "adaptive", "relaxed", "bpmf", "pmf", pymc.Model or function
+    model : "auto", "adaptive", "relaxed", "bpmf", "pmf", "mixture", pymc.Model or function
         A built-in model, your own model of `data`, or a function that builds one from it. "auto"
-        is "adaptive", except on sparse, noisy data such as ratings: there it is "bpmf" with mask
-        features.
+        is "mixture" for most tables of variables, "bpmf" with mask features on sparse, noisy data
+        such as ratings, and otherwise "adaptive".
     max_rank : int, optional
         The number of components. By default 32, doubled while the data fills them, up to 128. A
         small table starts at 8. PMF, which always fills them, stays at 32.
@@ -78,7 +82,7 @@ def complete(
         Keep the draws on disk under this folder. By default they go to the system's temporary
         folder, and only if they would not fit in memory.
     **model_options
-        For the builder in `models`: `noise`, `likelihood`, `priors`, `defaults` and the rest.
+        For the builder in `models`: `likelihood`, `columns`, `noise`, `priors` and the rest.
 
     Returns
     -------
@@ -110,16 +114,21 @@ def complete(
     seed = _integer_seed(random_seed)
     options = {"model": name, "max_rank": max_rank}
     options |= {key: as_pandas(value) for key, value in model_options.items()}
-    if "likelihood" in options:
-        options["likelihood"] = likelihoods.find(model_options["likelihood"]).name
+    if options.get("likelihood") is not None:
+        options["likelihood"] = names_of(model_options["likelihood"])
     options |= {"scheme": scheme, "hyperparameters": hyperparameters, "chains": chains}
     options |= {"draws": draws, "tune": tune, "sweeps": sweeps}
     options["random_seed"] = None if random_seed is None else seed
-    truncations = defaults.truncations(observations, name, max_rank)
+    treatment = choose(observations, options)[1] if name else Treatment.plain(likelihoods.PLAIN)
+    truncations = defaults.truncations(
+        treatment.matrix(treatment.fitted(observations)), name, max_rank
+    )
 
     with Console(progressbar, cores) as console:
         if name == model_choice.AUTO:
-            options = default_model.choose(observations, options, truncations[0])
+            options = default_model.choose(observations, treatment, options, truncations[0])
+        if names := left_out(treatment, observations):
+            log.info("These columns are not modelled, and are returned as they are: %s.", names)
         if console.interrupted:
             raise KeyboardInterrupt("Stopped before the first draw.")
         earlier = _read_checkpoint(resources.checkpoint, observations, options)
@@ -163,13 +172,15 @@ def _read_checkpoint(
         return None
     saved = storage.read(path)
     # What the call leaves out means what it meant when the run began.
-    began = {"likelihood": likelihoods.DEFAULT, "mask_features": False, "defaults": "auto"}
+    began = {"mask_features": False, "defaults": "auto"}
     began |= (saved_state(saved.idata)["defaults"] or {}) if options["model"] else saved.options
     given = {
         name: value for name, value in asked.items() if value is not None or name in RUN_OPTIONS
     }
-    ours = began | given | {"data": storage.describe(observations)}
-    theirs = began | saved.options | {"data": storage.describe(saved.observations)}
+    ours = began | given | {"data": storage.describe(observations) | {"layout": None}}
+    theirs = (
+        began | saved.options | {"data": storage.describe(saved.observations) | {"layout": None}}
+    )
     if differ := [k for k in ours | theirs if not plain_data.same(ours.get(k), theirs.get(k))]:
         raise ValueError(
             f"{path} is from a run that differs from this one in: {', '.join(differ)}. Delete it, "

@@ -99,6 +99,7 @@ class Baseline(ABC):
             the last fit. They have no influence on the result.
         """
         observations = Observations.coerce(data)
+        observations.require_numbers(type(self).__name__)
         observations.warn_if_constant()
         self._fit(observations, monitor)
         return self

@@ -63,7 +63,8 @@ def compare(
         seconds are means over folds. The first three also have `_diff`, the mean difference from
         the reference on the same fold, and `_diff_se`, its standard error. `folds` and `converged`
         count fits, `options` lists those in which the Bayesian models differ, and `error` is the
-        first failure. ``attrs["fits"]`` lists every fit.
+        first failure. ``attrs["fits"]`` lists every fit. A table of variables adds scaled_rmse, and
+        one with classes error_rate, each with its differences; see `diagnostics.score`.
 
     Warns
     -----

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from pymc_lowrank.comparison.table import MEANS
+from pymc_lowrank.comparison.trial import MIXED_SCORES
 from pymc_lowrank.diagnostics.canvas import panels
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ _TITLES = {
     "rmse": "RMSE (lower is better)",
     "nmae": "NMAE (lower is better)",
     "log_density": "log density (higher is better)",
+    "scaled_rmse": "RMSE in column sds (lower is better)",
+    "error_rate": "class errors (lower is better)",
 }
 
 
@@ -29,15 +32,17 @@ def plot(
     ----------
     table : DataFrame
     scores : str or sequence of str, optional
-        The columns to plot. By default rmse, and log_density if any method has one.
+        The columns to plot. By default rmse or scaled_rmse, and log_density if any method has one.
     ax : Axes or sequence of Axes, optional
         One for each score.
     """
     if scores is None:
-        scores = ["rmse", "log_density"] if table["log_density"].notna().any() else "rmse"
+        scores = ["scaled_rmse" if "scaled_rmse" in table else "rmse", "log_density"]
+        scores = [score for score in scores if table[score].notna().any()] or "rmse"
     scores = [scores] if isinstance(scores, str) else list(scores)
-    if not scores or not set(scores) <= set(MEANS):
-        raise ValueError(f"scores must be among {MEANS}, not {scores}.")
+    known = [score for score in (*MEANS, *MIXED_SCORES) if score in table]
+    if not scores or not set(scores) <= set(known):
+        raise ValueError(f"scores must be among {known}, not {scores}.")
     collection, axes = panels(ax, len(scores), (4.2, 1.0 + 0.32 * len(table)))
     places = range(len(table))
     for panel, score in zip(axes, scores, strict=True):

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from pymc_lowrank._warnings import ConvergenceWarning
-from pymc_lowrank.comparison.trial import SCORES
+from pymc_lowrank.comparison.trial import MIXED_SCORES, SCORES
 
 MEANS = [*SCORES, "rank", "seconds"]
 # The scores that get paired differences, with the sign that makes lower better.
-PAIRED = {"rmse": 1, "nmae": 1, "log_density": -1}
+PAIRED = {"rmse": 1, "nmae": 1, "log_density": -1} | dict.fromkeys(MIXED_SCORES, 1)
 BLANK = dict.fromkeys(MEANS, np.nan) | {"converged": False, "options": None, "error": "Interrupted"}
 
 
@@ -25,13 +25,13 @@ def summarise(names: list[Hashable], fits: list[dict[str, Any]], reference: Any)
     lines = pd.DataFrame(fits)
     lines.index = pd.MultiIndex.from_product([range(len(names)), range(len(fits) // len(names))])
     by_method = lines.groupby(level=0)
-    table = by_method[MEANS].mean()
-    for score, sign in PAIRED.items():
+    table = by_method[[score for score in (*MEANS, *MIXED_SCORES) if score in lines]].mean()
+    for score, sign in ((score, sign) for score, sign in PAIRED.items() if score in lines):
         values = lines[score].unstack(0)
         base = _best(sign * values) if reference is None else names.index(reference)
         differences = values.sub(values[base], axis="index")
         table[f"{score}_diff"], table[f"{score}_diff_se"] = differences.mean(), differences.sem()
-    table["folds"] = by_method["rmse"].count()
+    table["folds"] = by_method["seconds"].count()
     table["converged"] = by_method["converged"].sum()
     table["options"] = _differing_options(lines["options"])
     table["error"] = by_method["error"].agg(lambda errors: next(filter(None, errors), ""))

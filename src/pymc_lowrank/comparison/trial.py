@@ -14,6 +14,7 @@ from pymc_lowrank import diagnostics
 from pymc_lowrank._threads import single_threaded_blas, using_cores
 from pymc_lowrank.comparison.folds import Folds
 from pymc_lowrank.completion import complete
+from pymc_lowrank.data.column_types import is_text
 from pymc_lowrank.data.limits import SIDES, by_observation, read_limit
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.models.defaults import choices_of
@@ -21,6 +22,8 @@ from pymc_lowrank.results.fit import Fit
 from pymc_lowrank.runs import model_choice
 
 SCORES = ["rmse", "nmae", "log_density", "coverage"]
+# Those that only some tables have.
+MIXED_SCORES = ["scaled_rmse", "error_rate"]
 # What `complete` accepts with a model that the user wrote: not the options of the builders.
 _RUN_OPTIONS = {*model_choice.RUN_OPTIONS, "cores", "scratch"} - {"max_rank"}
 _COMPARED = "scheme", "hyperparameters", "chains", "tune", "draws", "sweeps"
@@ -68,7 +71,10 @@ def _unpack(fields: bytes) -> Trial:
 def run(trial: Trial, folds: Folds) -> dict[str, Any]:
     """Fit and score."""
     train, test = folds.split(trial.fold)
-    span = float(np.ptp(folds.observations.values)) or None
+    whole = folds.observations
+    texts = [j for j, kind in whole.types.items() if is_text(kind)]
+    numbers = whole.values[~np.isin(whole.cols, texts)] if texts else whole.values
+    span = float(np.ptp(numbers)) or None if len(numbers) else None
     # With BLAS on one thread, sums come out the same on every worker.
     with single_threaded_blas(), using_cores(trial.cores):
         if isinstance(trial.method, dict):
@@ -77,9 +83,9 @@ def run(trial: Trial, folds: Folds) -> dict[str, Any]:
         else:
             limits, (fit, facts) = {}, _optimise(trial.method, train, trial.seed)
         scores = diagnostics.score(fit, test, prob=trial.prob, value_range=span, **limits)
-    if not np.isfinite(scores["rmse"]):
+    if not np.isfinite(scores["rmse"]) and "error_rate" not in scores:
         raise ArithmeticError("Some predictions are not finite.")
-    return scores[SCORES].to_dict() | facts
+    return scores.filter([*SCORES, *MIXED_SCORES]).to_dict() | facts
 
 
 def _divide_limits(options: dict[str, Any], folds: Folds, fold: int) -> list[dict[str, Any]]:

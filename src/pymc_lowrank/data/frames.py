@@ -21,10 +21,37 @@ def backend(data: Any) -> str | None:
 
 
 def _series(column: Any) -> pd.Series:
-    # Through NumPy, since polars' own conversion needs pyarrow.
+    # Through NumPy or lists, since polars' own conversion needs pyarrow.
+    dtype: Any = column.dtype
+    if dtype == nw.Enum:
+        own = pd.CategoricalDtype(dtype.categories, ordered=True)
+    elif dtype.is_integer() and column.null_count():
+        own = str(dtype)
+    else:
+        own = {nw.Categorical: "category", nw.Date: object}.get(type(dtype))
+    if own is not None:
+        return pd.Series(column.to_list(), dtype=own, name=column.name)
     series = pd.Series(column.to_numpy(), name=column.name)
-    zone = getattr(column.dtype, "time_zone", None)
+    zone = getattr(dtype, "time_zone", None)
     return series.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else series
+
+
+def _column(name: str, column: pd.Series, library: Any) -> Any:
+    """Undo `_series`."""
+    if column.dtype.kind in "biuf" and not column.hasnans:
+        return column.to_numpy(getattr(column.dtype, "numpy_dtype", None))
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "mM" and not column.hasnans:
+        return column.to_numpy()
+    dtype: Any = getattr(nw, str(column.dtype).title().replace("Ui", "UI"), None)
+    dtype = dtype if column.dtype.kind in "iuf" else None
+    if (
+        isinstance(column.dtype, pd.CategoricalDtype)
+        and column.cat.categories.inferred_type == "string"
+    ):
+        dtype = nw.Enum(column.cat.categories) if column.cat.ordered else nw.Categorical
+    entries = column.astype(object).where(column.notna(), None).tolist()
+    series = nw.new_series(name, entries, backend=library)
+    return series if dtype is None else series.cast(dtype)
 
 
 def as_pandas(data: Any) -> Any:
@@ -43,8 +70,5 @@ def from_pandas(frame: pd.DataFrame, library: str) -> Any:
     is_labelled = frame.index.name is not None or not frame.index.equals(pd.RangeIndex(len(frame)))
     frame = frame.rename(columns=str)
     frame = frame.reset_index(names=str(frame.index.name or "row")) if is_labelled else frame
-    columns = {
-        name: column.to_numpy() if column.dtype.kind in "biuf" else column.tolist()
-        for name, column in frame.items()
-    }
+    columns = {name: _column(str(name), column, library) for name, column in frame.items()}
     return nw.from_dict(columns, backend=library).to_native()  # type: ignore[arg-type]

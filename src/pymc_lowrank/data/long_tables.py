@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from pymc_lowrank._warnings import warn
+from pymc_lowrank.data.column_types import is_text
 from pymc_lowrank.data.labels import show
 from pymc_lowrank.data.tables import Contents
 
@@ -24,12 +25,17 @@ def _is_key(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def warn_if_long(table: Contents) -> None:
-    """Warn if two columns hold whole numbers that look like the labels of rows and columns."""
+    """Warn if two columns hold entries that look like the labels of rows and columns."""
     height, labels = min(len(table.row_labels), _MOST_ROWS), table.col_labels
     if len(labels) not in _WIDTHS or height < _FEWEST_ROWS:
         return
     head, codes = slice(table.rows.searchsorted(height)), {}
     for j, label in enumerate(labels):
+        if (
+            is_text(table.layout.get("types", {}).get(j))
+            and len(table.layout["types"][j]["levels"]) < 5
+        ):
+            continue
         column = table.values[head][table.cols[head] == j]
         if len(column) == height and (column == column.round()).all():
             levels, numbers = np.unique(column, return_inverse=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,30 @@ _LIMIT = re.compile(r"[<>≤≥]=?\s*[-+]?[\d.,]+")
 _DECORATED = re.compile(
     r"[^\w\s]{1,2}\s?[\d.,]*\d[^\w\s]?|[-+]?[\d.,]*\d\s?(?:[^\w\s]|[^\W\d]{1,3})"
 )
+
+
+_MISSING = {"n/a", "na", "n.a.", "nd", "n.d.", "null", "missing", "#n/a", "#div/0!", "#value!"}
+# A few bands such as "3+" or "<5" are levels. With more distinct entries they are measurements.
+_BANDS = 12
+
+
+def is_meant_as_numbers(column: pd.Series) -> bool:
+    """Tell numbers, which may be written in a way that pandas did not read, from other entries."""
+    entries = column.dropna().astype(object).reset_index(drop=True)
+    entries = entries[:: 1 + len(entries) // 10_000]
+    if entries.empty:
+        return True
+    text = entries.map(lambda entry: str(entry).strip()).astype(object)
+    is_marker = text.str.lower().isin(_MISSING) | ~text.str.contains(r"\w")
+    is_plain = pd.to_numeric(text, errors="coerce").notna() | (text.str.lower() == "nan")
+    is_plain |= entries.map(lambda entry: isinstance(entry, Number)).astype(bool)
+    is_number = is_plain | text.map(
+        lambda t: bool(_GROUPED.fullmatch(t) or _DECIMAL_COMMA.fullmatch(t))
+    )
+    if (is_number | is_marker).all():
+        return True
+    is_number |= text.map(lambda t: bool(_LIMIT.fullmatch(t) or _DECORATED.fullmatch(t)))
+    return text[is_number].nunique() > _BANDS and is_number[~is_marker].mean() > 0.8
 
 
 def to_numbers(column: pd.Series, name_entry: Callable[[int], str]) -> np.ndarray:
@@ -63,12 +88,7 @@ def _remedy(entry: Any, column: pd.Series, has_numbers: bool) -> str:
             f'If it marks a missing value, read the file with pandas\' `na_values="{text}"`.'
             + header * (column.iloc[0] is entry)
         )
-    if column.is_unique:
-        return (
-            "If the column holds labels, make it the index with `index_col=` or `set_index`. "
-            "Other text, and dates, can be passed as `row_features`."
-        )
     return (
-        "Columns of text or dates can be passed as `row_features`. If the table has one line for "
-        "each value, read it with `Observations.from_long`."
+        "The values of a long table must be numbers. For text, pivot it to a column for each "
+        "variable."
     )

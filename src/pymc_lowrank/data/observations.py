@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pymc_lowrank._warnings import warn
-from pymc_lowrank.data.labels import check_labels, find, name_cell, warn_of_twins
+from pymc_lowrank.data.column_types import ColumnType, is_text, recode, write_column
+from pymc_lowrank.data.labels import check_labels, find, name_cell, show, warn_of_twins
 from pymc_lowrank.data.long_tables import warn_if_long
 from pymc_lowrank.data.tables import Layout, read_long, read_matrix, write_matrix
 
@@ -22,11 +23,11 @@ class Observations:
     rows, cols : array of int
         The position of each observation. A cell may appear more than once, as replicates.
     values : array of float
-        The observed values, all finite.
+        The observed values, all finite. Text is held as the numbers of its levels.
     row_labels, col_labels : sequence
         One distinct label per row and per column, those with no observations included.
     layout : dict, optional
-        A JSON-able note of the table's original type, for `fill`. The default is a DataFrame.
+        A note of the table's original types, for `fill`. The default is a DataFrame.
     allow_empty : bool
         Accept a matrix with nothing observed, which no model can be fitted to.
 
@@ -92,7 +93,7 @@ class Observations:
 
         A DataFrame may be from pandas, polars or Arrow. NaN, nulls and masked entries are missing.
         In a sparse matrix every stored entry is observed, zeros too, and every other cell is
-        missing.
+        missing. A column may hold numbers, text, categories, booleans or dates.
         """
         contents = read_matrix(data)
         observations = cls(*contents)
@@ -111,6 +112,27 @@ class Observations:
         """The number of rows and of columns."""
         return len(self.row_labels), len(self.col_labels)
 
+    @property
+    def types(self) -> dict[int, ColumnType]:
+        """The dtype or the levels of each column that is not float64, by position."""
+        return self.layout.get("types", {})
+
+    def by_column(self) -> list[np.ndarray]:
+        """Split the values into an array for each column."""
+        return np.split(
+            self.values[np.argsort(self.cols, kind="stable")], self.counts[1].cumsum()[:-1]
+        )
+
+    def require_numbers(self, what: str) -> None:
+        """Refuse a table that has text, where its levels would be taken for numbers."""
+        for j, kind in self.types.items():
+            if is_text(kind):
+                raise ValueError(
+                    f"{what} needs numbers, and the column {show(self.col_labels[j])} holds "
+                    f"{show(kind['levels'][0]) if len(kind['levels']) else 'none'}. Drop it, make it "
+                    "the index, or code it with `pd.get_dummies`."
+                )
+
     @cached_property
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         """The number of observations in each row, and in each column."""
@@ -128,6 +150,12 @@ class Observations:
     def is_constant(self) -> bool:
         """Whether there are several values, and all are equal."""
         return len(self) > 1 and self.values.min() == self.values.max()
+
+    @cached_property
+    def has_replicates(self) -> bool:
+        """Whether some cell has more than one observation."""
+        cells = self.rows * np.int64(self.shape[1]) + self.cols
+        return not (np.diff(cells) > 0).all() and not np.diff(np.sort(cells)).all()
 
     def warn_if_constant(self) -> None:
         """Warn of data that holds only positive examples, such as purchases or clicks."""
@@ -158,10 +186,12 @@ class Observations:
         cells = self.rows, self.cols, self.values
         return type(self), (*cells, self.row_labels, self.col_labels, self.layout, True)
 
-    def subset(self, index: Any) -> Self:
+    def subset(self, index: Any, allow_empty: bool = False) -> Self:
         """Keep the observations picked by positions or a mask, with the same labels and shape."""
+        if isinstance(index, slice) and index == slice(None):
+            return self
         cells = self.rows[index], self.cols[index], self.values[index]
-        return type(self)(*cells, self.row_labels, self.col_labels, self.layout)
+        return type(self)(*cells, self.row_labels, self.col_labels, self.layout, allow_empty)
 
     def transpose(self) -> Self:
         """Swap rows and columns. The original type of table is forgotten."""
@@ -194,25 +224,75 @@ class Observations:
             raise ValueError(f"rows and cols come in pairs, but there are {len(i)} and {len(j)}.")
         return (np.repeat(i, len(j)), j) if len(i) == 1 else (i, np.resize(j, len(i)))
 
+    def _cell_means(self) -> pd.Series:
+        flat = self.rows.astype(np.int64) * self.shape[1] + self.cols
+        return pd.Series(self.values).groupby(flat, sort=False).mean()
+
+    def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """Give the values at some positions: NaN for a hole, and the mean of replicates."""
+        near = self.subset(np.isin(self.rows, rows), allow_empty=True)
+        return near._cell_means().reindex(rows.astype(np.int64) * self.shape[1] + cols).to_numpy()
+
+    def in_terms_of(self, model: "Observations", partners: np.ndarray) -> Self:
+        """Give text the numbers that it has in another table, whose columns `partners` names.
+
+        A column whose partner is -1 is left as it is.
+        """
+        values, types = self.values, dict(self.types)
+        for j in sorted({*types, *np.flatnonzero(np.isin(partners, [*model.types])).tolist()}):
+            own, wanted = types.get(j), model.types.get(partners[j], {})
+            if "levels" in wanted:
+                cells = self.cols == j
+                values = values.copy() if values is self.values else values
+                values[cells], types[j] = recode(values[cells], own, wanted)
+            elif own and is_text(own) and len(own["levels"]) and partners[j] >= 0:
+                entry = own["levels"][0]
+                raise ValueError(
+                    f"The column {show(self.col_labels[j])} holds {show(entry)}, but the model "
+                    "knows it as a column of numbers."
+                )
+        layout = self.layout | ({"types": types} if types else {})
+        return type(self)(
+            self.rows, self.cols, values, self.row_labels, self.col_labels, layout, True
+        )
+
     def to_frame(self) -> pd.DataFrame:
         """List the observations as a DataFrame with columns row, col and value."""
         rows = self.row_labels.to_flat_index()[self.rows]
         cols = self.col_labels.to_flat_index()[self.cols]
-        return pd.DataFrame({"row": rows, "col": cols, "value": self.values})
+        return pd.DataFrame(
+            {"row": rows, "col": cols, "value": self.entries(self.cols, self.values)}
+        )
 
-    def fill(self, matrix: ArrayLike, copy: bool = True) -> Any:
+    def entries(self, cols: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Turn values in some columns, one column to a line, into text where they stand for it."""
+        texts = {j: kind for j, kind in self.types.items() if is_text(kind) and j in cols}
+        entries = values.astype(object) if texts else values
+        for j, kind in texts.items():
+            own = values[cols == j]
+            entries[cols == j] = (
+                write_column(own.ravel(), kind, True).to_numpy(object).reshape(own.shape)
+            )
+        return entries
+
+    def fill(self, matrix: ArrayLike, copy: bool = True, drawn: bool = False) -> Any:
         """Take the missing cells from `matrix`, and return the table in its original type.
 
         Observed cells keep their values; one with replicates gets their mean. Long input gives a
-        wide DataFrame. With ``copy=False`` a float64 `matrix` is overwritten.
+        wide DataFrame. With ``copy=False`` a float64 `matrix` is overwritten. Columns of numbers
+        that had holes are float64, unless the values were `drawn` and so suit their dtypes.
         """
         full = np.array(matrix, dtype=np.float64, order="C", copy=True if copy else None)
         if full.shape != self.shape:
             raise ValueError(f"Expected a matrix of shape {self.shape}, not {full.shape}.")
-        flat = self.rows.astype(np.int64) * self.shape[1] + self.cols
-        means = pd.Series(self.values).groupby(flat, sort=False).mean()
+        means = self._cell_means()
         full.reshape(-1)[means.index] = means.to_numpy()
-        return write_matrix(full, self.row_labels, self.col_labels, self.layout)
+        exact = (
+            drawn | (self.counts[1] >= self.shape[0]) | np.isnan(full).any(axis=0)
+            if self.types
+            else None
+        )
+        return write_matrix(full, self.row_labels, self.col_labels, self.layout, exact)
 
 
 def number_cells(rows: np.ndarray, cols: np.ndarray, width: int) -> tuple[np.ndarray, int]:

@@ -131,8 +131,16 @@ def _units_differ(moments: _Moments, narrower: float) -> bool:
     return bool(
         at_least.max() > WIDER * typical
         or at_most.min() < typical / narrower
+        or _has_narrow_group(sd, at_most)
         or np.abs(mean - np.median(mean)).max() > SHIFTED * typical
     )
+
+
+def _has_narrow_group(sd: np.ndarray, at_most: np.ndarray) -> bool:
+    """Tell narrow columns that stand apart, as quiet hours, which shade into busy ones, do not."""
+    order = np.argsort(sd)
+    widest_so_far = np.maximum.accumulate(at_most[order])[:-1]
+    return bool((sd[order][1:] > WIDER * widest_so_far).any())
 
 
 def _by_column(moments: _Moments) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from pymc_lowrank.data.column_types import ColumnType, pooled, read_column, write_column
 from pymc_lowrank.data.frames import as_pandas, backend, from_pandas
 from pymc_lowrank.data.labels import check_labels, name_cell, show, warn_of_twins
 from pymc_lowrank.data.numbers import to_numbers
@@ -17,7 +18,7 @@ type Layout = dict[str, Any]
 
 
 class Contents(NamedTuple):
-    """What a table holds. `layout` is a JSON-able note of its type, for `write_matrix`."""
+    """What a table holds. `layout` is a plain note of its type, for `write_matrix`."""
 
     rows: np.ndarray
     cols: np.ndarray
@@ -36,7 +37,7 @@ def read_long(
     col_labels: Any = None,
 ) -> Contents:
     """Read a table with one line per cell."""
-    layout, frame = _frame_layout(frame), as_pandas(frame)
+    layout, frame = _frame_layout(frame) | {"long": True}, as_pandas(frame)
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"Expected a DataFrame, not {type(frame).__name__}.")
     if len({row, col, value}) < 3:
@@ -85,7 +86,8 @@ def _factorize(column: pd.Series, declared: Any) -> tuple[np.ndarray, pd.Index]:
 def read_matrix(data: Any) -> Contents:
     """Read a wide table of any supported type. Cells come out in row-major order."""
     if isinstance(frame := as_pandas(data), pd.DataFrame):
-        return _read_dense(_frame_numbers(frame), frame.index, frame.columns, _frame_layout(data))
+        matrix, types = _read_frame(frame)
+        return _read_dense(matrix, frame.index, frame.columns, _frame_layout(data) | types)
     if not (sparse.issparse(data) or isinstance(data, xr.DataArray)):
         data = np.asanyarray(data)
     if data.ndim != 2:
@@ -111,22 +113,25 @@ def read_matrix(data: Any) -> Contents:
         data = np.where(np.ma.getmaskarray(data), np.nan, data.data.astype(wide))
     matrix = np.asarray(data)
     if matrix.dtype.kind not in "biuf":
-        matrix = _frame_numbers(pd.DataFrame(matrix, index=labels[0], columns=labels[1]))
+        matrix, types = _read_frame(pd.DataFrame(matrix, labels[0], labels[1], dtype=object))
+        layout |= types
     return _read_dense(matrix, labels[0], labels[1], layout)
 
 
-def _frame_numbers(frame: pd.DataFrame) -> np.ndarray:
+def _read_frame(frame: pd.DataFrame) -> tuple[np.ndarray, Layout]:
+    """Read the cells as numbers, and note the types of the columns that are not float64."""
     if frame.columns.empty and re.search("[;\t|]", str(frame.index.name)):
         raise ValueError(
             "The table has no columns. Pass `read_csv` the file's separator as `sep=`."
         )
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
-        return frame.to_numpy(dtype=np.float64)
+    if all(isinstance(dtype, np.dtype) and dtype == np.float64 for dtype in frame.dtypes):
+        return frame.to_numpy(dtype=np.float64), {}
 
-    def convert(label: Hashable, column: pd.Series) -> np.ndarray:
-        return to_numbers(column, lambda i: f"The cell at {name_cell(frame.index[i], label)}")
+    def convert(label: Hashable, column: pd.Series) -> tuple[np.ndarray, ColumnType | None]:
+        return read_column(column, lambda i: f"The cell at {name_cell(frame.index[i], label)}")
 
-    return np.column_stack([convert(label, column) for label, column in frame.items()])
+    values, kinds = zip(*(convert(label, column) for label, column in frame.items()), strict=True)
+    return np.column_stack(values), {"types": pooled({j: k for j, k in enumerate(kinds) if k})}
 
 
 def _read_dense(matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout: Layout) -> Contents:
@@ -153,9 +158,19 @@ def _read_sparse(matrix: Any, labels: list[pd.Index], layout: Layout) -> Content
     return Contents(rows[order], cols[order], values[order], labels[0], labels[1], layout)
 
 
-def write_matrix(matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout: Layout) -> Any:
-    """Wrap a full matrix in the type that `layout` describes, without copying where possible."""
-    if layout.get("float32"):
+def write_matrix(
+    matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout: Layout, exact: Any
+) -> Any:
+    """Wrap a full matrix in the type that `layout` describes, without copying where possible.
+
+    The columns of numbers that are `exact`, and hold no means, get their own dtypes back.
+    """
+    frame = pd.DataFrame(matrix, copy=False)
+    if types := layout.get("types"):
+        typed = {j: write_column(matrix[:, j], kind, exact[j]) for j, kind in types.items()}
+        frame = pd.DataFrame({j: typed.get(j, matrix[:, j]) for j in frame.columns})
+        matrix = matrix if layout["kind"] == "frame" else frame.to_numpy()
+    elif layout.get("float32"):
         matrix = matrix.astype(np.float32)
     match layout["kind"]:
         case "array":
@@ -175,5 +190,5 @@ def write_matrix(matrix: np.ndarray, index: pd.Index, columns: pd.Index, layout:
             # Built from its parts, because the dense constructor would drop zeros.
             parts = matrix.ravel(), np.tile(np.arange(n, dtype=np.int32), m), np.arange(m + 1) * n
             return build(parts, shape=(m, n)).asformat(layout["format"])
-    frame = pd.DataFrame(matrix, index=index, columns=columns, copy=False)
+    frame.index, frame.columns = index, columns
     return from_pandas(frame, layout["library"]) if "library" in layout else frame

@@ -12,6 +12,7 @@ from pymc_lowrank.data.scaling import is_by_column
 from pymc_lowrank.diagnostics.canvas import panels, whole_ticks
 from pymc_lowrank.diagnostics.geometry import gram
 from pymc_lowrank.diagnostics.source import as_posterior, thinned
+from pymc_lowrank.results.columns import are_numbers
 from pymc_lowrank.results.extra import Extra
 from pymc_lowrank.results.posterior import Posterior
 
@@ -55,7 +56,7 @@ def _shown(labels: pd.Index, counts: np.ndarray, wanted: Any, most: int, axis: s
 
 def _matrices(posterior: Posterior, i: np.ndarray, j: np.ndarray, extra: Extra) -> np.ndarray:
     """Return the observed values, posterior means and posterior sds of a block of cells."""
-    data, size = posterior.observations, len(i) * len(j)
+    data, size = posterior.fitted, len(i) * len(j)
     _memory.require(100 * size, f"A picture of {len(i):,} x {len(j):,} cells", "Show fewer.")
     rows, cols = pd.Index(i).get_indexer(data.rows), pd.Index(j).get_indexer(data.cols)
     inside = (rows >= 0) & (cols >= 0)
@@ -96,7 +97,7 @@ def plot_completion(
 ) -> "PlotCollection":
     """Plot the observed cells, the posterior mean of every cell and its posterior sd.
 
-    Columns in different units are shown standardized. The sd leaves out the noise.
+    Columns in different units are shown standardized, and those of text not at all. The sd leaves out the noise.
 
     Parameters
     ----------
@@ -117,11 +118,16 @@ def plot_completion(
     data = posterior.observations
     i = _shown(data.row_labels, data.counts[0], rows, most, "row")
     j = _shown(data.col_labels, data.counts[1], cols, most, "column")
+    if not (j := j[are_numbers(posterior)[j]]).size:
+        raise ValueError(
+            "None of these columns is modelled as numbers, so there is nothing to plot."
+        )
     matrices = _matrices(posterior, i, j, extra)
     loc, scale = posterior.constant("loc"), posterior.constant("scale")
     if standardized := is_by_column(loc, scale):
-        matrices[:2] -= loc[j]
-        matrices /= scale[j]
+        latent = posterior.treatment.expand(j)[1]
+        matrices[:2] -= loc[latent]
+        matrices /= scale[latent]
     collection, axes = panels(ax, 3, (3.9, 3.5))
     low, high = np.nanquantile(matrices[:2], [0.005, 0.995])
     values = {"cmap": colormaps[cmap].with_extremes(bad="white"), "vmin": low, "vmax": high}

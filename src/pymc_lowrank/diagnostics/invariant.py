@@ -49,11 +49,13 @@ def _parameters(posterior: Posterior, components: int) -> dict[str, xr.DataArray
 
 def _predictions(posterior: Posterior, cells: int, extra: Extra) -> xr.DataArray:
     """Follow some observed cells, and as many from anywhere in the matrix."""
-    data, rng = posterior.observations, np.random.default_rng(0)
+    data, rng = posterior.fitted, np.random.default_rng(0)
     seen = some_cells(posterior, -(-cells // 2))
+    every_row, every_col = map(np.arange, data.shape)
+    candidates = every_row, every_col[posterior.treatment.is_modelled(every_col)]
     rows, cols = (
-        np.append(positions[seen], rng.integers(size, size=cells - len(seen)))
-        for positions, size in zip((data.rows, data.cols), posterior.shape, strict=True)
+        np.append(positions[seen], own[rng.integers(len(own), size=cells - len(seen))])
+        for positions, own in zip((data.rows, data.cols), candidates, strict=True)
     )
     means = posterior.at(rows, cols, ALL, extra).mean().T
     followed = by_draw(posterior, means, cell=np.arange(cells))

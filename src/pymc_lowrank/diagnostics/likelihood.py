@@ -30,7 +30,7 @@ def map_log_likelihood(
     threads: int | None = None,
 ) -> np.ndarray:
     """Gather ``function(log-likelihood as cells x samples, cell numbers)`` over training cells."""
-    data = posterior.observations
+    data = posterior.fitted
     if not (extra is None or callable(extra) or np.ndim(extra) == 0):
         raise TypeError("`extra` must be a number, or a function of (row labels, column labels).")
 
@@ -76,7 +76,7 @@ def log_likelihood(
     what = f"The log-likelihood of {len(cells):,} cells under {posterior.samples:,} draws"
     _memory.require(16 * len(cells) * posterior.samples, what, "Lower max_cells, or use loo().")
     values = map_log_likelihood(posterior, lambda values, _: values, cells, extra)
-    observed = posterior.observations.values[cells]
+    observed = posterior.fitted.values[cells]
     groups = {
         "posterior": xr.Dataset({"likelihood": _likelihoods(posterior, cells, extra)}),
         "log_likelihood": xr.Dataset({"x": by_draw(posterior, values.T, cell=cells)}),

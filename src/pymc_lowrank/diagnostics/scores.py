@@ -7,12 +7,14 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from pymc_lowrank._checks import check_share
+from pymc_lowrank.data.kinds import VARIABLES, choose_kind
 from pymc_lowrank.data.labels import UnknownLabelError
 from pymc_lowrank.data.limits import limit_at, read_limit
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.diagnostics.source import as_posterior
 from pymc_lowrank.likelihoods import Family
-from pymc_lowrank.results.extra import Extra
+from pymc_lowrank.results.columns import are_classes, are_numbers, likeliest
+from pymc_lowrank.results.extra import Extra, extra_at
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.trace import ALL
 
@@ -26,14 +28,23 @@ def _crps(draws: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.abs(errors).mean(axis=1) - pairs
 
 
-def _locate(posterior: Posterior, test: Observations) -> tuple[np.ndarray, np.ndarray]:
+def _locate(
+    posterior: Posterior, test: Observations
+) -> tuple[Observations, np.ndarray, np.ndarray]:
+    """Keep the test cells of modelled columns, number their text as the fit does, and find them."""
     try:
-        return posterior.observations.locate(*test.cell_labels)
+        rows, cols = posterior.observations.locate(*test.cell_labels)
     except UnknownLabelError as error:
         raise UnknownLabelError(
             f"{error} To score rows or columns that have no training data, read all the data as "
             "one Observations and divide it with split() or subset()."
         ) from None
+    partners, kept = np.full(test.shape[1], -1), posterior.treatment.is_modelled(cols)
+    partners[test.cols[kept]] = cols[kept]
+    if not kept.any():
+        raise ValueError("All the test cells are in columns that were left out of the model.")
+    test = test.in_terms_of(posterior.observations, partners)
+    return (test, rows, cols) if kept.all() else (test.subset(kept), rows[kept], cols[kept])
 
 
 def _test_limits(
@@ -57,9 +68,10 @@ def _test_limits(
 
 def _cell_scores(
     fit: Any, test: Observations, rng: np.random.Generator, extra: Extra, **limits: Any
-) -> pd.DataFrame:
+) -> tuple[Observations, pd.DataFrame]:
+    """Return the cells that can be scored, and their scores. Classes have no errors in numbers."""
     posterior = as_posterior(fit)
-    rows, cols = _locate(posterior, test)
+    test, rows, cols = _locate(posterior, test)
     lower, upper = _test_limits(fit, test, cols, limits)
     values = test.values.clip(lower, upper)
     seed = int(rng.integers(1 << 62))
@@ -74,20 +86,28 @@ def _cell_scores(
         below = recorded.below(x).mean(axis=1) if recorded.is_discrete else cdf
         return np.column_stack([x, mean, density, crps, below, cdf])
 
-    return pd.DataFrame(posterior.map(piece, rows, cols, ALL, extra), columns=_COLUMNS)
+    table = pd.DataFrame(posterior.map(piece, rows, cols, ALL, extra), columns=_COLUMNS)
+    table.loc[~are_numbers(posterior)[cols], ["mean", "crps"]] = np.nan
+    if (own := are_classes(posterior)[cols]).any():
+        guesses = likeliest(
+            posterior, rows[own], cols[own], extra_at(extra, own, posterior.samples)
+        )
+        table.loc[own, "is_wrong"] = 1.0 * (guesses != values[own])
+    return test, table
 
 
-def _coverage(below: np.ndarray, cdf: np.ndarray, prob: float) -> float:
+def _coverage(table: pd.DataFrame, prob: float) -> float:
     """Return the share of PIT values in the central interval, averaged over their jitter."""
     low, high = (1 - prob) / 2, (1 + prob) / 2
-    inside = ((low <= cdf) & (cdf <= high)).astype(np.float64)
+    below, cdf = table["below"].to_numpy(), table["cdf"].to_numpy()
+    inside = np.where(np.isnan(cdf), np.nan, (low <= cdf) & (cdf <= high))
     overlap = cdf.clip(low, high) - below.clip(low, high)
     return np.divide(overlap, cdf - below, inside, where=cdf > below).mean()
 
 
 def _span(value_range: Any, values: np.ndarray) -> float:
     if value_range is None:
-        return float(np.ptp(values)) or np.nan
+        return (float(np.ptp(values)) if len(values) else 0) or np.nan
     ends = np.asarray(value_range, np.float64)
     span = ends[1] - ends[0] if ends.shape == (2,) else ends
     if span.ndim or not 0 < span < np.inf:
@@ -111,12 +131,14 @@ def score_cells(
     DataFrame
         Columns row, col, value, mean, log_density, crps and pit. The PIT is the predicted
         probability of a lower value, and is uniform if the fit is calibrated. For a class or a
-        censored value it is drawn uniformly across the jump in the CDF.
+        censored value it is drawn uniformly across the jump in the CDF. Text has no mean or crps.
+        If there are classes, is_wrong says whether their likeliest level is not the true one.
     """
     test, rng = Observations.coerce(test), np.random.default_rng(random_seed)
-    table = _cell_scores(fit, test, rng, extra, lower=lower, upper=upper)
+    test, table = _cell_scores(fit, test, rng, extra, lower=lower, upper=upper)
     below, cdf = table.pop("below"), table.pop("cdf")
     table["pit"] = below + (cdf - below) * rng.random(len(test))
+    table["value"] = test.entries(test.cols, table["value"].to_numpy())
     return test.to_frame().drop(columns="value").join(table)
 
 
@@ -156,20 +178,31 @@ def score(
     Series
         rmse, mae and nmae of the predicted mean, then the mean log_density (higher is better),
         crps (lower is better) and coverage. A class that straddles an end of the interval counts
-        in part, so that coverage is `prob` for any calibrated fit.
+        in part, so that coverage is `prob` for any calibrated fit. All but log_density are over
+        the cells of numbers. With columns in different units, `scaled_rmse` follows: each error
+        counts in sds of its column's test values. With classes, `error_rate` does.
     """
     check_share("prob", prob)
     test = Observations.coerce(test)
-    span = _span(value_range, test.values)
     if hasattr(fit, "predict") and not hasattr(fit, "posterior"):
-        values, mean = test.values, fit.predict(*test.cell_labels)
-        density = crps = coverage = np.nan
+        test.require_numbers(type(fit).__name__)
+        table = pd.DataFrame({"value": test.values, "mean": fit.predict(*test.cell_labels)})
+        table, is_mixed = table.reindex(columns=_COLUMNS), choose_kind(test) == VARIABLES
     else:
         rng = np.random.default_rng(random_seed)
-        table = _cell_scores(fit, test, rng, extra, lower=lower, upper=upper)
-        values, mean, densities, crpss, below, cdf = table.to_numpy().T
-        density, crps, coverage = densities.mean(), crpss.mean(), _coverage(below, cdf, prob)
-    errors = np.abs(mean - values)
-    scores = {"rmse": np.sqrt(np.mean(errors**2)), "mae": errors.mean()}
-    scores |= {"nmae": errors.mean() / span, "log_density": density, "crps": crps}
-    return pd.Series(scores | {"coverage": coverage}, name="score")
+        test, table = _cell_scores(fit, test, rng, extra, lower=lower, upper=upper)
+        is_mixed = as_posterior(fit).treatment.kind == VARIABLES
+    is_number = table["crps"].notna() | table["log_density"].isna()
+    numbers, cols = table[is_number], test.cols[is_number]
+    errors = (numbers["mean"] - numbers["value"]).abs()
+    mae = errors.mean(skipna=False)
+    scores = {"rmse": (errors**2).mean(skipna=False) ** 0.5, "mae": mae}
+    scores["nmae"] = mae / _span(value_range, numbers["value"].to_numpy())
+    scores |= {"log_density": table["log_density"].mean(), "crps": numbers["crps"].mean()}
+    scores["coverage"] = _coverage(numbers if len(numbers) else table, prob)
+    if is_mixed:
+        spreads = numbers["value"].groupby(cols).transform("std")
+        scores["scaled_rmse"] = ((errors / spreads)[spreads > 0] ** 2).mean() ** 0.5
+    if "is_wrong" in table:
+        scores["error_rate"] = table["is_wrong"].mean()
+    return pd.Series(scores, name="score", dtype=np.float64)

@@ -31,7 +31,7 @@ def thinned(posterior: Posterior, most: int) -> slice:
 
 def some_cells(posterior: Posterior, most: int | None, random_seed: Any = 0) -> np.ndarray:
     """Pick the numbers of at most this many training cells, the same for any model of the data."""
-    size = len(posterior.observations)
+    size = len(posterior.fitted)
     if most is None or size <= check_count("max_cells", most):
         return np.arange(size)
     return np.sort(np.random.default_rng(random_seed).choice(size, most, replace=False))
@@ -49,8 +49,8 @@ def latent_scale(posterior: Posterior) -> float:
 
 
 def labels(posterior: Posterior, dim: str) -> pd.Index:
-    """Return the labels of "row" or "col", fit to be a coordinate."""
-    data = posterior.observations
+    """Return the factors' labels along "row" or "col", fit to be a coordinate."""
+    data = posterior.matrix
     return (data.row_labels if dim == "row" else data.col_labels).to_flat_index().rename(dim)
 
 

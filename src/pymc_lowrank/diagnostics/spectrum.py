@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_lowrank._threads import run_chunks, single_threaded_blas
+from pymc_lowrank.data.kinds import VARIABLES
 from pymc_lowrank.diagnostics.source import as_posterior, by_draw, latent_scale
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.trace import ALL
@@ -75,6 +76,20 @@ def product_values(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.linalg.svd(_root(left) @ _root(right).T, compute_uv=False)
 
 
+def _common_values(left: np.ndarray, right: np.ndarray, noise: float) -> np.ndarray:
+    """Return the singular values of what the columns share, given their noise level.
+
+    A component of a single column cannot be told from that column's noise. So each column is
+    measured against all that the others leave unexplained, as in Guttman's image analysis.
+    """
+    loadings = right @ _root(left).T / (noise * np.sqrt(len(left)))
+    basis, sizes, _ = np.linalg.svd(loadings, full_matrices=False)
+    leverages = np.minimum(basis**2 @ (sizes**2 / (1 + sizes**2)), 1.0)
+    basis, sizes, _ = np.linalg.svd(np.sqrt(1 - leverages)[:, None] * loadings, full_matrices=False)
+    excess = np.linalg.eigvalsh(np.diag(sizes**2) - basis.T * leverages @ basis)[::-1]
+    return noise * np.sqrt(len(left) * excess.clip(1e-12))
+
+
 def balanced(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Refactor ``left @ right.T`` as its singular vectors, each times the root of its value."""
     left_root, right_root = _root(left), _root(right)
@@ -87,7 +102,11 @@ def balanced(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def _precision(posterior: Posterior, dim: str, draws: slice) -> np.ndarray:
     """Return each row's or column's own noise precision, as samples x rows."""
     if f"{dim}_noise" in posterior:
-        return posterior.values(f"{dim}_noise", draws).astype(np.float64)
+        precision = posterior.values(f"{dim}_noise", draws).astype(np.float64)
+        if dim == "col" and not posterior.treatment.is_one_to_one:  # Levels take their first one's.
+            sources = posterior.treatment.sources(posterior.observations.shape[1])
+            return precision[:, sources.searchsorted(sources)]
+        return precision
     return np.ones((1, posterior.shape[DIMS.index(dim)]))
 
 
@@ -98,7 +117,7 @@ def _typical(precision: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def typical_noise(posterior: Posterior, draws: slice = ALL) -> np.ndarray:
     """Return the geometric mean of the noise scale over the observed cells: sigma, if shared."""
     sigma = posterior.values("sigma", draws).astype(np.float64)
-    for dim, counts in zip(DIMS, posterior.observations.counts, strict=True):
+    for dim, counts in zip(DIMS, posterior.matrix.counts, strict=True):
         sigma /= np.sqrt(_typical(_precision(posterior, dim, draws), counts))
     return sigma
 
@@ -111,14 +130,14 @@ def spectra(posterior: Posterior, draws: slice = ALL, weighted: bool = False) ->
         if not weighted:
             return None
         own = _precision(posterior, DIMS[side], slice(sample, sample + 1))[0]
-        seen = posterior.observations.counts[side]
+        seen = posterior.matrix.counts[side]
         return seen / seen[seen > 0].mean() * own / _typical(own, seen)
 
     def values(left: np.ndarray, right: np.ndarray, sample: int) -> np.ndarray:
-        return product_values(
-            centred(left, centre[0], weights(0, sample)),
-            centred(right, centre[1], weights(1, sample)),
-        )
+        sides = [centred(own, centre[i], weights(i, sample)) for i, own in enumerate((left, right))]
+        if weighted and posterior.treatment.kind == VARIABLES:
+            return _common_values(*sides, typical_noise(posterior, slice(sample, sample + 1))[0])
+        return product_values(*sides)
 
     return np.array(over_draws(posterior, values, draws))
 
@@ -134,7 +153,8 @@ def singular_values(fit: Any, *, weighted: bool = False) -> xr.DataArray:
     fit : Fit or DataTree
     weighted : bool
         Weight each row and column by its number of observations and its noise precision, as `rank`
-        does. This changes nothing if all are alike.
+        does. This changes nothing if all are alike, but for a table of variables it also leaves out
+        whatever belongs to a single column.
 
     Returns
     -------

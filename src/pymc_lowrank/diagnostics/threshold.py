@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_lowrank.diagnostics.source import some_cells
 from pymc_lowrank.diagnostics.spectrum import largest_rank, spectra, typical_noise
+from pymc_lowrank.likelihoods.replicated import SHARE, effective_weights
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.trace import ALL
 
@@ -33,7 +34,7 @@ def _data_size(posterior: Posterior) -> float:
     """Return about the root mean square of the data on the working scale."""
     if not posterior.family.is_scaled:
         return 1.0
-    data = posterior.observations.subset(some_cells(posterior, 10_000))
+    data = posterior.matrix.subset(some_cells(posterior, 10_000))
     loc, scale = (posterior.constant(name)[data.cols] for name in ("loc", "scale"))
     return float(np.sqrt(np.mean(((data.values - loc) / scale) ** 2)))
 
@@ -53,9 +54,12 @@ def _above_the_bulk(values: np.ndarray, threshold: float, reach: float) -> float
 def signal_and_noise(posterior: Posterior, draws: slice = ALL) -> tuple[np.ndarray, np.ndarray]:
     """Return each sample's weighted singular values, and the threshold for them."""
     values = spectra(posterior, draws, weighted=True)
-    area = np.prod([float(np.count_nonzero(counts)) for counts in posterior.observations.counts])
+    data, count = posterior.matrix, float(len(posterior.matrix))
+    area = np.prod([float(np.count_nonzero(counts)) for counts in data.counts])
+    if SHARE in posterior:
+        count = effective_weights(data.rows, data.cols, posterior.values(SHARE).mean()).sum()
     noise = typical_noise(posterior, draws) / np.sqrt(_information(posterior, draws))
-    edge = noise * area**0.25 / np.sqrt(len(posterior.observations) / area)
+    edge = noise * area**0.25 / np.sqrt(count / area)
     if "normal-wishart" not in posterior.description.sides.values():
         return values, _MARGIN * edge
     reach = _WISHART_REACH * _data_size(posterior)

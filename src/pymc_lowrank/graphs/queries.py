@@ -14,6 +14,8 @@ from pytensor.tensor.basic import get_underlying_scalar_constant_value
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.exceptions import NotScalarConstantError
 
+_WHOLE_SUPPORT = "log", "logodds", "simplex", "ball", "cholesky-cov"
+
 
 def op_of(variable: TensorVariable) -> Any:
     """Return the operation that made a variable, looking inside Elemwise and Blockwise."""
@@ -93,7 +95,7 @@ class Dependencies:
         ):
             return False
         transform = self.model.rvs_to_transforms[variable]
-        return transform is None or transform.name in ("log", "ball", "cholesky-cov")
+        return transform is None or transform.name in _WHOLE_SUPPORT
 
 
 def ascending(first: TensorVariable, steps: TensorVariable) -> TensorVariable:

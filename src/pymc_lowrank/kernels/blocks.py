@@ -25,9 +25,9 @@ def draw_rows(
     **options: Any,
 ) -> RowUpdate:
     """Draw as `solve_rows` does, by random blocks if the rank is large. The move is reversible."""
-    rank, size = other.shape[1], len(precision)
+    rank, size = other.shape[1], precision.shape[-1]
     options |= {"rng": rng, "threads": threads}
-    if rank <= LARGEST_JOINT:
+    if rank <= LARGEST_JOINT or precision.ndim > 2:
         return solve_rows(
             index, targets, other, precision, current=current, linear=linear, **options
         )

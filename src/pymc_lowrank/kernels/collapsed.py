@@ -1,287 +1,258 @@
-"""Moving the columns of a full, narrow table, with its rows integrated out.
+"""Moving the columns of a narrow table, one at a time, with its rows integrated out.
 
-Given the other columns, column j is normal with mean ``fitted @ v_j + b_j`` and variance
-``|spread @ v_j|² + ψ_j``, where `fitted` and `spread` are the mean and the root covariance of a
-row's factors. The table enters only through a square root of its scatter, so nothing here grows
-with the number of rows. Each row of a matrix is `padded` to a whole number of SIMD vectors.
+Each row has a normal posterior, from `kernels.marginal`. A column is taken out of them all, which
+leaves each of its cells a normal prediction from the rest of its row. Its factors, its noise and
+its hidden values move under those predictions, and then it is put back.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from pymc_lowrank._jit import cached_njit
-from pymc_lowrank.kernels.simd import load, padded, splat, store, total, width
+from pymc_lowrank.kernels.cholesky import line
+from pymc_lowrank.kernels.margins import Margins, draw_hidden, mix, reshape
+from pymc_lowrank.kernels.simd import aligned_zeros, load, splat, store, total, width
+from pymc_lowrank.kernels.truncated import draw_truncated
 
-_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "_nrt": False}
-_kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-# Inlining a function that has one caller saves Numba from compiling it twice.
-_inline = njit(inline="always", **_OPTIONS)
-_SHRINKS, _PASSES, _SCALE_TRIES = 60, 2, 4
+_kernel = cached_njit(nogil=True, error_model="numpy")
+_SHRINKS = 60
+# Ratios of variances are multiplied over this many vectors before their logarithm is taken.
+_PRODUCT = 32
 
 
 class Table(NamedTuple):
-    """What the moves hold fixed. The last of a row's `size` factors may be its offset."""
+    """The cells, as columns x rows, and the priors of the columns."""
 
-    rows: float  # the number of rows
-    root: np.ndarray  # R', where R'R is the scatter of the columns and then a column of ones
-    row_mean: np.ndarray
-    row_precision: np.ndarray  # the rows' prior, with the offset in units of its sd
+    values: np.ndarray  # moved in place, where they are hidden
+    weights: np.ndarray  # a cell's precision is this over its column's ψ; zero for a hole
     precision: np.ndarray  # the prior of a column's factors and, if it has one, its offset
     linear: np.ndarray
-    floors: np.ndarray  # added to each column's squared error
-    noise_shape: float  # of the Gamma prior on σ²/ψ; zero if those ratios are fixed
-    noise_rate: float
-    free: tuple[bool, bool]  # whether σ and the offsets' sd move, under flat priors
+    noise_shapes: np.ndarray  # of the inverse Gamma prior on each ψ; zero where that is fixed
+    noise_rates: np.ndarray
 
 
 class Columns(NamedTuple):
     """What the moves change, in place."""
 
-    factors: np.ndarray  # with a last column of the offsets' sd, if the rows have offsets
+    factors: np.ndarray  # with a last column of ones, if the rows have offsets
     offsets: np.ndarray
     variances: np.ndarray  # ψ
-    scales: np.ndarray  # σ, and the offsets' sd
+
+
+class Unseen(NamedTuple):
+    """What is known of the values, in columns where they are not the data itself."""
+
+    margins: Margins
+    weights: np.ndarray  # of the margins' candidates, moved in place if they have a prior
+    prior: np.ndarray
+    owners: np.ndarray  # each column's margin, or -1
+    contests: np.ndarray  # for the column of a level, its first rival and the end of them
+    spans: np.ndarray  # two of columns x rows; in a contest, the first is the winning column
 
 
 @_kernel
-def _add(target: np.ndarray, weight: float, source: np.ndarray) -> None:
-    i, weights = 0, splat(source, weight)
-    while i < source.size:
-        store(target, i, load(target, i) + weights * load(source, i))
-        i += width(source)
+def include(table: Table, columns: Columns, j: int, sign: float, rows: tuple, work: tuple) -> None:
+    """Put a column into the rows' posteriors, or take it out; leave its errors and their spread."""
+    (means, covariances), (errors, spreads), pull = rows, work[:2], work[-1]
+    factors, size, lanes = columns.factors[j], len(means), width(pull)
+    for first in range(0, errors.size, lanes):
+        own = covariances[first // lanes * line(size, lanes) :]
+        error = load(table.values[j], first) - splat(pull, columns.offsets[j])
+        for i in range(size):
+            row, factor = line(i, lanes), splat(pull, factors[i])
+            inner = load(own, row + i * lanes) * factor
+            for k in range(i):
+                entry = load(own, row + k * lanes)
+                inner += entry * splat(pull, factors[k])
+                store(pull, k * lanes, load(pull, k * lanes) + entry * factor)
+            store(pull, i * lanes, inner)
+            error -= factor * load(means[i], first)
+        spread = splat(pull, 0)
+        for i in range(size):
+            spread += splat(pull, factors[i]) * load(pull, i * lanes)
+        precision = splat(pull, sign / columns.variances[j]) * load(table.weights[j], first)
+        kept = splat(pull, 1) / (splat(pull, 1) + precision * spread)
+        store(errors, first, error * kept)
+        store(spreads, first, spread * kept)
+        for i in range(size):
+            row, gain = line(i, lanes), precision * kept * load(pull, i * lanes)
+            store(means[i], first, load(means[i], first) + gain * error)
+            for place in range(0, (i + 1) * lanes, lanes):
+                store(own, row + place, load(own, row + place) - gain * load(pull, place))
 
 
 @_kernel
-def _set(target: np.ndarray, weight: float, source: np.ndarray) -> None:
-    i, weights = 0, splat(source, weight)
-    while i < source.size:
-        store(target, i, weights * load(source, i))
-        i += width(source)
+def _aim(table: Table, columns: Columns, j: int, k: int, rows: tuple, work: tuple) -> tuple:
+    """Prepare to move factor k, or else the offset. Along that line the spreads are quadratics.
 
-
-@_kernel
-def _dot(first: np.ndarray, second: np.ndarray) -> float:
-    i, sums = 0, splat(second, 0)
-    while i < second.size:
-        sums += load(first, i) * load(second, i)
-        i += width(second)
-    return total(sums)
-
-
-@_kernel
-def _centre(table: Table, columns: Columns, j: int, out: np.ndarray) -> None:
-    """Write one column's data less its mean."""
-    level = columns.offsets[j] + _dot(columns.factors[j], table.row_mean)
-    _set(out, 1.0, table.root[j])
-    _add(out, -level, table.root[-1])
-
-
-@_kernel
-def _regress(table: Table, columns: Columns, left_out: int, work: tuple) -> float:
-    """Find the rows' factors from all columns but one; return half the log det of their precision.
-
-    `work` gets the `fitted` deviations from the mean, and the inverse of the precision's Cholesky
-    factor, with a row for each factor.
+    Returns their weighted sums of slopes and curvatures, and the information on the move.
     """
-    fitted, inverse, gram, centred, _ = work
-    size = len(gram)
-    for k in range(size):
-        _set(fitted[k], 0.0, table.root[-1])
-        _set(gram[k], 1.0, table.row_precision[k])
-        _set(inverse[k], 0.0, gram[k])
-        inverse[k, k] = 1.0
-    for j in range(len(columns.factors)):
-        if j != left_out:
-            _centre(table, columns, j, centred)
-            precision = 1 / columns.variances[j]
-            for k in range(size):
-                weight = precision * columns.factors[j, k]
-                _add(fitted[k], weight, centred)
-                _add(gram[k], weight, columns.factors[j])
-    half_log_det = 0.0
-    for k in range(size):  # Cholesky, and forward substitution with it
-        pivot = math.sqrt(gram[k, k])
-        half_log_det += math.log(pivot)
-        _set(gram[k], 1 / pivot, gram[k])
-        _set(fitted[k], 1 / pivot, fitted[k])
-        _set(inverse[k], 1 / pivot, inverse[k])
-        for i in range(k + 1, size):
-            _add(gram[i], -gram[k, i], gram[k])
-            _add(fitted[i], -gram[k, i], fitted[k])
-            _add(inverse[i], -gram[k, i], inverse[k])
-    for k in range(size - 1, -1, -1):
-        for i in range(k + 1, size):
-            _add(fitted[k], -gram[k, i], fitted[i])
-        _set(fitted[k], 1 / gram[k, k], fitted[k])
-    return half_log_det
+    (means, covariances), factors, size = rows, columns.factors[j], len(rows[0])
+    errors, spreads, seen, regressors, slopes, curvatures, gains, shares, pull = work
+    lanes, zero = width(pull), splat(pull, 0)
+    all_slopes = all_curvatures = information = cross = squares = count = zero
+    for first in range(0, errors.size, lanes):
+        regressor, slope, curvature = splat(pull, 1), zero, zero
+        if k < size:
+            own = covariances[first // lanes * line(size, lanes) :]
+            for i in range(size):
+                entry = line(max(i, k), lanes) + min(i, k) * lanes
+                slope += load(own, entry) * splat(pull, 2 * factors[i])
+            regressor, curvature = load(means[k], first), load(own, line(k, lanes) + k * lanes)
+        weight, error = load(table.weights[j], first), load(errors, first)
+        inverse = splat(pull, 1) / (
+            weight * load(spreads, first) + splat(pull, columns.variances[j])
+        )
+        store(regressors, first, regressor)
+        store(slopes, first, slope)
+        store(curvatures, first, curvature)
+        store(gains, first, weight * inverse)
+        store(shares, first, load(seen, first) * inverse)
+        all_slopes, all_curvatures = (
+            all_slopes + weight * slope,
+            all_curvatures + weight * curvature,
+        )
+        information += weight * regressor * regressor
+        cross, squares = cross + weight * regressor * error, squares + weight * error * error
+        count += load(seen, first)
+    cells, scatter = max(total(count), 1.0), total(information) + 1e-300
+    # The least squared error on the line is the same from any point of it, as a slice's width must be.
+    least = max(total(squares) - total(cross) ** 2 / scatter, 1e-300)
+    return total(all_slopes) / cells, total(all_curvatures) / cells, (cells - 1) * scatter / least
 
 
 @_kernel
-def _residual(table: Table, columns: Columns, j: int, fitted: np.ndarray, out: np.ndarray) -> None:
-    _centre(table, columns, j, out)
-    for k in range(len(fitted)):
-        _add(out, -columns.factors[j, k], fitted[k])
-
-
-@_inline
-def _log_density(table: Table, columns: Columns, work: tuple) -> float:
-    """Give the log likelihood of the whole table."""
-    cost = 2 * table.rows * _regress(table, columns, len(columns.factors), work)
-    fitted, _, _, error, _ = work
-    for j, variance in enumerate(columns.variances):
-        _residual(table, columns, j, fitted, error)
-        cost += table.rows * math.log(variance) + (_dot(error, error) + table.floors[j]) / variance
-    for k in range(len(fitted)):
-        for i in range(len(fitted)):
-            if table.row_precision[k, i]:
-                cost += table.row_precision[k, i] * _dot(fitted[k], fitted[i])
-    return -cost / 2
-
-
-@_kernel
-def _stretch(columns: Columns, size: int, which: int, factor: float) -> None:
-    columns.scales[which] *= factor
-    for j in range(len(columns.factors)):
-        if which:
-            columns.factors[j, size - 1] *= factor
-        else:
-            columns.variances[j] *= factor * factor
-
-
-@_inline
-def _move_scales(rng: np.random.Generator, table: Table, columns: Columns, work: tuple) -> None:
-    """Take Metropolis steps of many sizes on σ and on the offsets' sd."""
-    current, which, step = -math.inf, 0, 0.0
-    for _ in range(_SCALE_TRIES + 1):  # the first try is the present value, to get its density
-        _stretch(columns, len(work[0]), which, math.exp(step))
-        proposed = _log_density(table, columns, work)
-        if proposed + step - current > math.log(rng.random()):
-            current = proposed
-        else:
-            _stretch(columns, len(work[0]), which, math.exp(-step))
-        which = int(rng.random() < 0.5) if table.free[0] == table.free[1] else int(table.free[1])
-        step = 2 * table.rows ** (-0.7 * rng.random()) * (2 * rng.random() - 1)
+def _cost(t: float, extra: float, work: tuple) -> float:
+    """Give twice the negative log likelihood after a step `t`, with `extra` added to ψ."""
+    errors, _, _, regressors, slopes, curvatures, gains, shares, pull = work
+    lanes, step, one = width(pull), splat(pull, t), splat(pull, 1)
+    squares, logs = splat(pull, 0), 0.0
+    for start in range(0, errors.size, _PRODUCT * lanes):
+        product = one
+        for first in range(start, min(start + _PRODUCT * lanes, errors.size), lanes):
+            gain, error = load(gains, first), load(errors, first) - step * load(regressors, first)
+            ratio = one + gain * step * (load(slopes, first) + step * load(curvatures, first))
+            ratio += splat(pull, extra) * load(shares, first)
+            squares += gain * error * error / ratio
+            product *= ratio
+        store(pull, 0, product)
+        for lane in range(lanes):
+            logs += math.log(pull[lane])
+    return logs + total(squares) if math.isfinite(logs) else math.inf
 
 
 @_kernel
-def _along(t: float, line: tuple, noise: tuple) -> tuple[float, float]:
-    """Give the log density and ψ a step `t` along a line, on which three terms are quadratics."""
-    squares, uncertainty, prior, variance, stretch, holds_total = line
-    count, shape, rate = noise
-    change = t * (uncertainty[1] + t * uncertainty[2])
-    variance = variance * math.exp(t) if stretch else variance - holds_total * change
-    whole = uncertainty[0] + change + variance
-    density = count * math.log(whole) + (squares[0] + t * (squares[1] + t * squares[2])) / whole
-    density = t * (prior[0] + t * prior[1]) - density / 2 - rate / variance
-    if stretch or holds_total:
-        density += stretch * t - (shape + 1) * math.log(variance)
-    return density, variance
-
-
-@_inline
-def _slice(
-    rng: np.random.Generator, reach: float, line: tuple, noise: tuple
-) -> tuple[float, float]:
-    """Slice-sample along a line; return the step and the new ψ."""
-    level = _along(0.0, line, noise)[0] + math.log(rng.random())
+def _move_number(
+    rng: np.random.Generator, table: Table, columns: Columns, j: int, k: int, rank: int, rows: tuple,
+    work: tuple,
+) -> None:  # fmt: skip
+    """Slice-sample one of a column's factors, or after them its offset, or after that its ψ."""
+    factors, old, is_noise = columns.factors[j], columns.variances[j], k == len(table.precision)
+    shape, rate = table.noise_shapes[j], table.noise_rates[j]
+    slope, curvature, information = _aim(
+        table, columns, j, k if k < rank else len(factors), rows, work
+    )
+    # A component that loads on one column acts like that column's noise, so move both.
+    if not (k < rank and shape > 0 and rng.random() < 0.5):
+        slope = curvature = 0.0
+    pull, firmness, reach = 0.0, 0.0, 3.0
+    if not is_noise:
+        pull, firmness = table.linear[j, k], table.precision[k, k]
+        for i in range(len(table.precision)):
+            pull -= table.precision[k, i] * (factors[i] if i < rank else columns.offsets[j])
+        reach = 6 / math.sqrt(firmness + information)
+    level = -_cost(0.0, 0.0, work) / 2 - rng.standard_exponential()
     low = -reach * rng.random()
     high = low + reach
     for _ in range(_SHRINKS):
         t = low + (high - low) * rng.random()
-        density, variance = _along(t, line, noise)
-        if density > level:
-            return t, variance
+        step = 0.0 if is_noise else t
+        new = old * math.exp(t) if is_noise else old - t * (slope + t * curvature)
+        prior = step * (pull - firmness * step / 2) + is_noise * t
+        prior -= (shape + 1) * math.log(new / old) + rate * (1 / new - 1 / old)
+        if new > 0 and prior - _cost(step, new - old, work) / 2 > level:
+            columns.variances[j] = new
+            if k < rank:
+                factors[k] += step
+            else:
+                columns.offsets[j] += step
+            errors, spreads, _, regressors, slopes, curvatures = work[:6]
+            for i in range(errors.size):
+                errors[i] -= step * regressors[i]
+                spreads[i] += step * (slopes[i] + step * curvatures[i])
+            return
         low, high = (t, high) if t < 0 else (low, t)
-    return 0.0, line[3]
 
 
-@_inline
-def _move_column(
-    rng: np.random.Generator, table: Table, columns: Columns, j: int, rank: int, work: tuple
-) -> None:
-    """Move one column's factors, offset and noise, a number at a time."""
-    _regress(table, columns, j, work)
-    fitted, inverse, spread, error, uncertainty = work
-    factors, size, free = columns.factors[j], len(fitted), len(table.precision)
-    _residual(table, columns, j, fitted, error)
-    _set(uncertainty, 0.0, factors)
-    for k in range(size):
-        _add(fitted[k], table.row_mean[k], table.root[-1])
-        for i in range(size):
-            spread[k, i] = inverse[i, k]
-        _add(uncertainty, factors[k], spread[k])
-    rate = table.noise_rate * columns.scales[0] ** 2 + table.floors[j] / 2
-    noise = table.rows, table.noise_shape, rate
-    # Starting anywhere and going either way makes the whole pass reversible.
-    turns = free + (table.noise_shape > 0)
-    k, way = int(turns * rng.random()), 1 if rng.random() < 0.5 else turns - 1
-    for _ in range(_PASSES * turns):
-        k = (k + way) % turns
-        squares, uncertainties = (
-            (_dot(error, error), 0.0, 0.0),
-            (_dot(uncertainty, uncertainty), 0.0, 0.0),
+@_kernel
+def move_hidden(
+    rng: np.random.Generator, table: Table, variance: float, hidden: Unseen, j: int, reshapes: bool,
+    work: tuple,
+) -> None:  # fmt: skip
+    """Draw a column's hidden values, or else move its margin."""
+    errors, spreads, _, means, variances = work[:5]
+    values, weights, g = table.values[j], table.weights[j], hidden.owners[j]
+    for i in range(errors.size):
+        means[i], variances[i] = values[i] - errors[i], max(spreads[i], 0.0) + variance / weights[i]
+    if g >= 0:
+        candidates = hidden.margins.candidates[g, : hidden.margins.sizes[g]]
+        heights, cells = (
+            np.empty(len(candidates)),
+            (hidden.spans[0, j], hidden.spans[1, j], means, variances),
         )
-        prior, reach, holds_total = (0.0, 0.0), 3.0, False
-        regressor = fitted[k] if k < rank else table.root[-1]
-        if k < free:
-            squares = squares[0], -2 * _dot(error, regressor), _dot(regressor, regressor)
-            pull = table.linear[j, k]
-            for i in range(free):
-                pull -= table.precision[k, i] * (factors[i] if i < rank else columns.offsets[j])
-            prior, reach = (pull, -table.precision[k, k] / 2), 3 / math.sqrt(table.precision[k, k])
-        if k < rank:
-            uncertainties = (
-                uncertainties[0],
-                2 * _dot(uncertainty, spread[k]),
-                _dot(spread[k], spread[k]),
-            )
-            # A component that loads on one column acts like that column's noise, so move both.
-            holds_total = table.noise_shape > 0 and rng.random() < 0.5
-        line = squares, uncertainties, prior, columns.variances[j], k == free, holds_total
-        t, columns.variances[j] = _slice(rng, reach, line, noise)
-        if k < rank:
-            factors[k] += t
-            _add(uncertainty, t, spread[k])
-        elif k < free:
-            columns.offsets[j] += t
-        if k < free:
-            _add(error, -t, regressor)
-
-
-@cached_njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-def _scan(
-    rng: np.random.Generator, table: Table, columns: Columns, rank: int, visits: int, work: tuple
-) -> None:
-    count = len(columns.factors)
-    for _ in range(visits):
-        j = int((count + 0.5 * (table.free[0] or table.free[1])) * rng.random())
-        if j < count:
-            _move_column(rng, table, columns, j, rank, work)
+        mix(candidates, hidden.weights[g], heights)
+        if reshapes:
+            reshape(rng, candidates, hidden.prior[g], (hidden.weights[g], heights), cells, values)
         else:
-            _move_scales(rng, table, columns, work)
+            draw_hidden(rng, heights, heights.size, cells, values)
+    else:
+        for i in range(errors.size):
+            if weights[i]:
+                winner, lower, upper = int(hidden.spans[0, j, i]), -math.inf, math.inf
+                if winner == j:
+                    for rival in range(hidden.contests[j, 0], hidden.contests[j, 1]):
+                        lower = lower if rival == j else max(lower, table.values[rival, i])
+                else:
+                    upper = table.values[winner, i]
+                values[i] = draw_truncated(rng, means[i], math.sqrt(variances[i]), lower, upper)
+    for i in range(errors.size):
+        errors[i] = values[i] - means[i]
+
+
+@_kernel
+def _scan(
+    rng: np.random.Generator, table: Table, columns: Columns, hidden: Unseen, plan: tuple,
+    rows: tuple, work: tuple,
+) -> None:  # fmt: skip
+    (order, moves, rank), free, seen = plan, len(table.precision), work[2]
+    for j in order:
+        include(table, columns, j, -1.0, rows, work)
+        for i in range(seen.size):
+            seen[i] = table.weights[j, i] > 0
+        has_margin = hidden.owners[j] >= 0
+        for k in moves[j]:
+            if k < free or (k == free and table.noise_shapes[j] > 0):
+                _move_number(rng, table, columns, j, k, rank, rows, work)
+            elif k == free + 1 and (has_margin or hidden.contests[j, 1]):
+                move_hidden(rng, table, columns.variances[j], hidden, j, False, work)
+            elif k == free + 2 and has_margin and len(hidden.prior):
+                move_hidden(rng, table, columns.variances[j], hidden, j, True, work)
+        include(table, columns, j, 1.0, rows, work)
+
+
+def workspace(length: int, size: int) -> tuple:
+    """Allocate the buffers for `length` rows of `size` unknowns."""
+    by_row = aligned_zeros(8 * length, np.float64).reshape(8, -1)
+    return *by_row, aligned_zeros(8 * size, np.float64)
 
 
 def scan_columns(
-    rng: np.random.Generator, table: Table, columns: Columns, rank: int, seconds: float
+    rng: np.random.Generator, table: Table, columns: Columns, hidden: Unseen, rank: int, rows: tuple
 ) -> None:
-    """Visit random columns and now and then the scales, reversibly, for about so many `seconds`."""
-    (count, size), length = columns.factors.shape, table.root.shape[1]
-    # A formula and not the clock, so that a seed gives the same draws on any machine.
-    visit = 1e-6 + 0.4e-6 * size + 0.1e-9 * size * (count + size) * (length + size + 16)
-
-    def pad(matrix: np.ndarray) -> np.ndarray:
-        return padded(matrix, np.float64)
-
-    fitted, square = pad(np.zeros((size + 1, length))), pad(np.zeros((2 * size + 1, size)))
-    buffers = fitted[:size], square[:size], square[size:-1], fitted[-1], square[-1]
-    table = table._replace(
-        root=pad(table.root),
-        row_mean=pad(table.row_mean[None])[0],
-        row_precision=pad(table.row_precision),
-    )
-    own = columns._replace(factors=pad(columns.factors))
-    _scan(rng, table, own, rank, int(seconds / visit) + 1, buffers)
-    columns.factors[:] = own.factors[:, :size]
+    """Visit the columns and make each one's moves, in random orders, which is reversible."""
+    (count, length), size = table.values.shape, len(rows[0])
+    moves = rng.permuted(np.tile(np.arange(len(table.precision) + 3), (count, 1)), axis=1)
+    work = workspace(length, size)
+    _scan(rng, table, columns, hidden, (rng.permutation(count), moves, rank), rows, work)

@@ -54,7 +54,7 @@ def _solve_chunks(
     outputs: tuple,
 ) -> bool:
     plan, rank, size, height, pitch, least_retained = layout
-    precision, linear, row_weights = prior
+    precisions, classes, linear, row_weights = prior
     current, normals, relaxation = move
     squares_by_lane, solution, retained, weight, gram, factor, moments = buffers
     rows, squares, sums = outputs
@@ -91,7 +91,12 @@ def _solve_chunks(
                 transpose(squares_by_lane, source + k, square, gram, target + k * lanes)
             for k in range(i + 1):
                 place = target + k * lanes
-                store(factor, place, scale * load(gram, place) + splat(gram, precision[i, k]))
+                store(factor, place, scale * load(gram, place) + splat(gram, precisions[0, i, k]))
+        for lane in range(count if len(classes) else 0):
+            own = precisions[1 + classes[batch + lane]]
+            for i in range(size):
+                for k in range(i + 1):
+                    factor[np.uint64(line(i, lanes) + k * lanes + lane)] += own[i, k]
         if len(linear) == 1:
             for k in range(size):
                 place = right_side + k * lanes
@@ -138,6 +143,7 @@ def solve_rows(
     other: np.ndarray,
     precision: np.ndarray,
     *,
+    classes: np.ndarray | None = None,
     linear: np.ndarray | None = None,
     shifts: np.ndarray | None = None,
     row_weights: np.ndarray | float = 1.0,
@@ -164,6 +170,8 @@ def solve_rows(
         The partners' factors, one row each.
     precision : numpy.ndarray
         The prior precision. One size larger than `other` is wide, it adds an offset to each row.
+    classes : numpy.ndarray, optional
+        Each row's place in `precision`, which is then a stack of matrices.
     linear : numpy.ndarray, optional
         The prior precision times the prior mean, shared or by row.
     shifts : numpy.ndarray, optional
@@ -185,7 +193,7 @@ def solve_rows(
     -------
     RowUpdate
     """
-    count, rank, size = index.counts.size, other.shape[1], len(precision)
+    count, rank, size = index.counts.size, other.shape[1], precision.shape[-1]
     if size - rank not in (0, 1) or targets.size != index.indices.size:
         raise ValueError("The precision does not fit the factors, or the targets the index.")
     chunks = index.bounds.size - 1
@@ -194,6 +202,7 @@ def solve_rows(
     weights = np.empty(count)
     weights[:] = row_weights
     linear_rows, start = _by_row(linear, count, size), _by_row(current, count, size)
+    places = np.array(() if classes is None else classes, np.intp)
     rows, squares = np.empty((count, size)), np.empty(count)
     # One thread does all the chunks in one call, so that it never waits for the GIL in between.
     span = chunks if threads == 1 else 1
@@ -205,8 +214,13 @@ def solve_rows(
         cell_roots = np.sqrt(() if cell_weights is None else cell_weights, dtype=dtype)
         cells = (index.indices.view(np.uint32), targets, cell_roots)
         partners = (factors.ravel(), factors.shape[1], roots, shifts)
-        bordered = np.zeros((size + 1, size + 1), dtype)
-        bordered[:size, :size] = precision
+        # The first matrix is added to all rows, and the others are the classes' differences from it.
+        bordered = np.zeros(
+            (1 if classes is None else 1 + len(precision), size + 1, size + 1), dtype
+        )
+        bordered[:, :size, :size] = (
+            precision if classes is None else [precision[0], *(precision - precision[0])]
+        )
         sums, sound = np.empty((chunks, (size + 1) * (size + 2) // 2)), []
         draws = (count + chunks * lanes) * size  # each chunk's last batch has spare lanes
         normals = np.zeros(draws, dtype) if rng is None else standard_normals(rng, draws, dtype)
@@ -216,7 +230,7 @@ def solve_rows(
             move = start, normals[first * lanes * size :], float(relaxation)
             is_sound = _solve_chunks(
                 index.bounds[first : last + 1], index.indptr, cells, partners, own.layout,
-                (bordered, linear_rows, weights), move,
+                (bordered, places, linear_rows, weights), move,
                 own.workspace, own.buffers, (rows, squares, sums[first:last]),
             )  # fmt: skip
             sound.append(is_sound)

@@ -63,6 +63,37 @@ def truncated_normal(
 
 
 @cached_njit(nogil=True, error_model="numpy")
+def log_cdf(t: float) -> float:
+    """Give log Φ."""
+    if t > -30:
+        return math.log(math.erfc(-t / math.sqrt(2)) / 2)
+    return -t * t / 2 - math.log(-t * math.sqrt(2 * math.pi)) + math.log1p((3 / t**2 - 1) / t**2)
+
+
+@cached_njit(nogil=True, error_model="numpy")
+def _log_masses(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    out = np.empty(lower.size)
+    for i in range(out.size):
+        # Mirror a range in the upper tail, where a difference of CDFs would cancel.
+        near, far = min(upper[i], -lower[i]), min(lower[i], -upper[i])
+        if not lower[i] < upper[i]:
+            out[i] = -math.inf
+        elif near > -30:
+            out[i] = math.log(
+                (math.erfc(-near / math.sqrt(2)) - math.erfc(-far / math.sqrt(2))) / 2
+            )
+        else:
+            out[i] = log_cdf(near) + math.log(-math.expm1(log_cdf(far) - log_cdf(near)))
+    return out
+
+
+def log_mass(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Give the log probability that a standard normal lies between two arrays of one shape."""
+    flat = (np.require(end, np.float64, ["C", "W"]).ravel() for end in (lower, upper))
+    return _log_masses(*flat).reshape(lower.shape)
+
+
+@cached_njit(nogil=True, error_model="numpy")
 def scan_positive(
     rng: np.random.Generator,
     precision: np.ndarray,

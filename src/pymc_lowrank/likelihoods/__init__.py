@@ -1,7 +1,12 @@
 """The likelihoods, one to a file. Nothing outside this package knows one from another."""
 
+from typing import Any
+
 from pymc_lowrank.likelihoods.binary import Binary
+from pymc_lowrank.likelihoods.by_column import SEPARATOR, by_column
+from pymc_lowrank.likelihoods.categorical import Categorical
 from pymc_lowrank.likelihoods.family import Family, Sampler, Targets
+from pymc_lowrank.likelihoods.margin import Margin
 from pymc_lowrank.likelihoods.monotone import Monotone
 from pymc_lowrank.likelihoods.negative_binomial import NegativeBinomial
 from pymc_lowrank.likelihoods.normal import Normal
@@ -19,8 +24,12 @@ BUILT_IN: list[type[Family]] = [
     Monotone,
     Poisson,
     NegativeBinomial,
+    Margin,
+    Categorical,
 ]
-DEFAULT = Normal.name
+# A family for each column, or one learned margin for a matrix of one quantity.
+AUTO = "auto"
+PLAIN = Normal.name
 
 
 def find(likelihood: str | type[Family]) -> type[Family]:
@@ -30,6 +39,9 @@ def find(likelihood: str | type[Family]) -> type[Family]:
         if name is None or any(name == own.name for own in BUILT_IN if own is not likelihood):
             raise ValueError(f"{likelihood.__name__} needs a `name` that no built-in family has.")
         return likelihood
+    if isinstance(likelihood, str) and SEPARATOR in likelihood:
+        members: Any = tuple(map(find, likelihood.split(SEPARATOR)))
+        return by_column(members)
     known = [Family]
     for family in known:
         known += reversed(family.__subclasses__())
@@ -37,11 +49,13 @@ def find(likelihood: str | type[Family]) -> type[Family]:
         if "name" in vars(family) and family.name == likelihood:
             return family
     raise ValueError(
-        f"likelihood must be one of {', '.join(repr(family.name) for family in BUILT_IN)}, or a "
+        f"likelihood must be one of 'auto', 'continuous', 'integer', "
+        f"{', '.join(repr(family.name) for family in BUILT_IN)}, or a "
         f"subclass of likelihoods.Family that has been defined or imported, not {likelihood!r}."
     )
 
 
 def names_with(attribute: str) -> str:
     """List, for a message, the built-in families that have an optional method."""
-    return " or ".join(f'"{family.name}"' for family in BUILT_IN if getattr(family, attribute, 0))
+    named = (family for family in BUILT_IN if family is not Margin)
+    return " or ".join(f'"{family.name}"' for family in named if getattr(family, attribute, 0))

@@ -30,7 +30,7 @@ class Censored(Normal):
 
     @property
     def _true(self) -> Normal:
-        return self.uncensored(self.z, self.sd, self.loc, self.scale, self.given)
+        return self.uncensored(self.z, self.sd, self.loc, self.scale, self.given, self.cols)
 
     def distribution(self) -> Any:
         return pm.Censored.dist(self._true.distribution(), *map(self.given.get, ("lower", "upper")))

@@ -25,9 +25,9 @@ def step_precisions(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Move each row's precision, as rows x draws, by Metropolis under a Gamma prior."""
-    counts = np.bincount(rows, minlength=len(precisions))[:, None]
+    counts = np.bincount(rows[cells.heads], minlength=len(precisions))[:, None]
     step = 2.4 / np.sqrt(shape + counts / 4) * rng.standard_normal(precisions.shape)
     moved = replace(cells, sd=cells.sd * np.exp(-step / 2).take(rows, axis=0))
-    gain = sums_by_row(moved.logpdf(x) - cells.logpdf(x), rows, len(precisions))
+    gain = sums_by_row(moved.logpdf(x) - cells.logpdf(x), rows[cells.heads], len(precisions))
     gain += shape * step - rate * precisions * np.expm1(step)
     return precisions * np.exp(step * (gain > -rng.standard_exponential(gain.shape)))

@@ -9,10 +9,28 @@ from numpy.typing import ArrayLike
 
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.data.scaling import Standardize
+from pymc_lowrank.data.treatment import Treatment
 from pymc_lowrank.graphs.queries import Dependencies
 from pymc_lowrank.kernels.piecewise import PiecewiseLinear
 
 type Constants = Callable[[str], np.ndarray]
+# Arrays by name, each with its dims.
+type Tables = dict[str, tuple[tuple[str, ...], np.ndarray]]
+
+
+class Hidden(NamedTuple):
+    """What the data says of targets that were drawn, so that a collapsed move can draw them again.
+
+    `spans` has two numbers for each cell, and the rest are those of `kernels.collapsed.Unseen`.
+    `name` is that of the variable that holds the weights, and without a `prior` they are fixed.
+    """
+
+    spans: np.ndarray
+    owners: Any = None
+    margins: Any = None
+    weights: Any = None
+    prior: Any = None
+    name: str | None = None
 
 
 class Targets(NamedTuple):
@@ -28,22 +46,29 @@ class Targets(NamedTuple):
     correction : function, optional
         Gives each cell's true log density, less the Gaussian's, at any z. The regression is then
         only a proposal, which Metropolis-Hastings accepts or refuses row by row.
+    hidden : Hidden, optional
+    finish : function, optional
+        Takes the cells as the sweep leaves them, and draws what the regression integrated out.
     """
 
     values: np.ndarray
     weights: np.ndarray | None = None
     link: PiecewiseLinear | None = None
     correction: Callable[[np.ndarray], np.ndarray] | None = None
+    hidden: Hidden | None = None
+    finish: Callable[["Family"], None] | None = None
 
 
 class Sampler(Protocol):
     """What the Gibbs step offers to `Family.update`.
 
     `state` holds each free variable's value by name. `progress` is the share of tuning that is
-    done, and `is_warming_up` holds early in it, when a move need not be exact.
+    done, and `is_warming_up` holds early in it, when a move need not be exact. `memo` keeps what
+    depends on the data alone from one sweep to the next.
     """
 
     state: dict[str, Any]
+    memo: dict[str, Any]
     progress: float
     is_warming_up: bool
     data_rms: float
@@ -76,8 +101,12 @@ class Family:
         to cells x draws. In `distribution` they are PyTensor variables along the cells.
     given : mapping
         The values of `parameters` and `inputs`, with draws on the first axis.
+    cols : ndarray
+        Each z's latent column.
     parameters, inputs : tuple of str
         The variables from `declare` that the family reads: those that `update` moves, and the rest.
+    table_names : tuple of str
+        Those of the `inputs` that `tables` makes.
     noise : str or None
         How `sd` enters. "additive" is Gaussian noise on the targets, and "relative" the same with
         σ fixed at 1. "dispersion" is any other way, and None is not at all.
@@ -86,6 +115,11 @@ class Family:
         a proposal that is "corrected", or values that are "linked".
     is_scaled, is_linear, has_intercept : bool
         Whether x is standardized, whether its mean is linear in z, and whether z needs a mean.
+    noise_floor : float
+        This share of the data's RMS, squared, is added to each squared error. Otherwise σ would
+        fall without end on noiseless data.
+    fold_in_sweeps : int
+        The length of the chain that a new row needs under each draw, unless it is conjugate.
     """
 
     z: Any
@@ -93,15 +127,19 @@ class Family:
     loc: Any
     scale: Any
     given: Mapping[str, Any]
+    cols: Any = None
 
     name: ClassVar[str]
     parameters: ClassVar[tuple[str, ...]] = ()
     inputs: ClassVar[tuple[str, ...]] = ()
+    table_names: ClassVar[tuple[str, ...]] = ()
     noise: ClassVar[str | None] = None
     targets: ClassVar[str] = "corrected"
     is_scaled: ClassVar[bool] = False
     is_linear: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
+    noise_floor: ClassVar[float] = 1e-5
+    fold_in_sweeps: ClassVar[int] = 40
 
     @classmethod
     def given_names(cls) -> tuple[str, ...]:
@@ -113,7 +151,34 @@ class Family:
         """Tell whether `sd` is Gaussian noise on the targets, which makes its updates conjugate."""
         return cls.noise in ("additive", "relative")
 
+    @classmethod
+    def levels_of(cls, given: Mapping[str, Any]) -> Any:
+        """Give each latent column's place among a column's levels, if a cell can have several z."""
+        return None
+
+    @property
+    def heads(self) -> Any:
+        """The first z of each cell."""
+        levels = self.levels_of(self.given)
+        return slice(None) if levels is None else np.flatnonzero(levels[0].take(self.cols) == 0)
+
+    def noise_levels(self) -> np.ndarray:
+        """Give the noise level of each z. Those of one cell all take the first one's `sd`."""
+        if (levels := self.levels_of(self.given)) is None or len(self.sd) == 1:
+            return self.sd
+        return self.sd.take(np.arange(len(self.sd)) - levels[0].take(self.cols), axis=0)
+
     # The model.
+
+    @classmethod
+    def tables(cls, data: Observations, treatment: Treatment, own: np.ndarray) -> Tables:
+        """Make the `inputs` that follow from the data, for the quantities numbered `own`."""
+        return {}
+
+    @classmethod
+    def unlearned(cls, tables: Tables) -> Tables:
+        """Give the values of any variables along `tables` for columns that the fit has not seen."""
+        return {}
 
     @classmethod
     def declare(cls, cells: Any) -> None:
@@ -138,6 +203,11 @@ class Family:
         """Undo `encode`."""
         return x
 
+    @classmethod
+    def shared_levels(cls, constants: Constants) -> np.ndarray | None:
+        """Give the values that `probabilities` are of, if they are the same in all columns."""
+        return None
+
     # The sampler. Here x is encoded, and is cells x 1.
 
     def augment(self, x: np.ndarray, rng: np.random.Generator) -> Targets:
@@ -156,6 +226,10 @@ class Family:
 
         weights = precision + curvature
         return Targets(anchor + slope / weights, weights, correction=correction)
+
+    def hidden(self, x: np.ndarray) -> Hidden | None:
+        """Say what the data tells of the values that `augment` draws, under the first draw."""
+        return None
 
     def information(self, x: np.ndarray) -> Any:
         """Guess each value's Fisher information on z, without using z. It affects only mixing."""
@@ -210,6 +284,11 @@ class Family:
         """Return the variance."""
         return self.law().var()
 
+    @classmethod
+    def has_block_mean(cls, given: Mapping[str, Any]) -> bool:
+        """Tell whether all columns are alike, so that `block_mean` can take whole rows."""
+        return cls.levels_of(given) is None and not hasattr(cls, "members")
+
     def block_mean(self) -> np.ndarray:
         """Return `mean` for one draw, where z is rows x columns and float32 is precise enough."""
         return self.mean()
@@ -237,10 +316,10 @@ class Family:
 
     def take(self, cells: np.ndarray) -> Self:
         """Keep some of the cells."""
-        fields = {name: getattr(self, name) for name in ("z", "sd", "loc", "scale")}
-        return replace(
-            self, **{k: v.take(cells, 0) for k, v in fields.items() if len(v) == len(self.z)}
-        )
+        fields = {name: getattr(self, name) for name in ("z", "sd", "loc", "scale", "cols")}
+        along = {k: v for k, v in fields.items() if v is not None and len(v) == len(self.z)}
+        taken: dict[str, Any] = {k: np.take(v, cells, 0) for k, v in along.items()}
+        return replace(self, **taken)
 
     def summary(self, quantiles: list[float], noise: bool = True) -> np.ndarray:
         """Summarise the mixture over draws, as columns of mean, sd and each quantile.

@@ -7,18 +7,19 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
-from scipy.special import log_ndtr, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from pymc_lowrank._jit import cached_njit
 from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.data.support import MOST_LEVELS
 from pymc_lowrank.graphs.queries import ascending
 from pymc_lowrank.kernels import truncated_normal
 from pymc_lowrank.kernels.mixtures import mixture_cdf
 from pymc_lowrank.kernels.piecewise import knot_moments
+from pymc_lowrank.kernels.truncated import log_mass
 from pymc_lowrank.likelihoods.family import Constants, Family, Sampler, Targets, by_cell
 from pymc_lowrank.likelihoods.normal import normal_table
 
-MOST_LEVELS = 50
 _STATISTICS = [f"cutpoints.{part}" for part in ("old", "diagonal", "beside", "linear", "counts")]
 # Abramowitz and Stegun 7.1.28: erfc(x) is this polynomial to the power -16, to within 3e-7.
 _ERFC = (4.30638e-5, 2.765672e-4, 1.520143e-4, 9.2705272e-3, 4.22820123e-2, 7.05230784e-2, 1.0)
@@ -77,6 +78,10 @@ class Ordinal(Family):
     @classmethod
     def decode(cls, x: np.ndarray, constants: Constants) -> np.ndarray:
         return constants("levels")[x.astype(np.intp)]
+
+    @classmethod
+    def shared_levels(cls, constants: Constants) -> np.ndarray:
+        return constants("levels")
 
     @classmethod
     def seconds(cls, rank: int) -> float:
@@ -139,16 +144,10 @@ class Ordinal(Family):
         return self.levels[0] + sum(rise * ndtr((self.z - cut) / self.sd) for cut, rise in steps)
 
     def block_mean(self) -> np.ndarray:
-        arrays = *np.broadcast_arrays(self.z, self.sd), self.given["cutpoints"], self.levels
-        flat = (np.require(array, np.float32, ["C", "W"]).ravel() for array in arrays)
-        return _expected_level(*flat).reshape(self.z.shape)
+        return expected_level(self.z, self.sd, self.given["cutpoints"], self.levels)
 
     def logpdf(self, x: ArrayLike) -> np.ndarray:
-        lower, upper = self._bounds(x)
-        # Mirror classes in the upper tail, where a difference of CDFs would cancel.
-        near, far = log_ndtr(np.minimum(upper, -lower)), log_ndtr(np.minimum(lower, -upper))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(lower < upper, near + np.log(-np.expm1(far - near)), -np.inf)
+        return log_mass(*self._bounds(x))
 
     def cdf(self, x: ArrayLike) -> np.ndarray:
         return ndtr(self._bounds(x)[1])
@@ -170,12 +169,7 @@ class Ordinal(Family):
         return self.probabilities() @ self.levels
 
     def _summary(self, quantiles: list[float]) -> list[np.ndarray]:
-        probabilities = self.probabilities()
-        mean = probabilities @ self.levels
-        variance = np.vecdot(probabilities, (self.levels - mean[:, None]) ** 2)
-        cumulative = probabilities[:, :-1].cumsum(axis=1)
-        limits = [self.levels[(cumulative < q).sum(axis=1)] for q in quantiles]
-        return [mean, np.sqrt(variance), *limits]
+        return summarise_levels(self.probabilities(), self.levels, quantiles)
 
     def yardstick(self) -> Any:
         # Only z / sd is identified, and the noise levels of all rows or columns can scale together.
@@ -184,6 +178,30 @@ class Ordinal(Family):
     def invariants(self) -> dict[str, np.ndarray]:
         # The cut points and the offsets can shift together, so only the gaps are identified.
         return {"cutpoint_gap": np.diff(self.given["cutpoints"]) / self.yardstick()[:, None]}
+
+
+def summarise_levels(
+    probabilities: np.ndarray, levels: np.ndarray, quantiles: list[float]
+) -> list[np.ndarray]:
+    """Give the mean, the sd and some quantiles of rising levels, from cells x levels."""
+    levels = np.broadcast_to(levels, probabilities.shape)
+    mean = np.vecdot(probabilities, levels).clip(levels[:, 0], levels[:, -1])
+    variance = np.vecdot(probabilities, (levels - mean[:, None]) ** 2)
+    cumulative, cells = probabilities[:, :-1].cumsum(axis=1), np.arange(len(levels))
+    return [
+        mean,
+        np.sqrt(variance),
+        *(levels[cells, (cumulative < q).sum(axis=1)] for q in quantiles),
+    ]
+
+
+def expected_level(
+    z: np.ndarray, sd: np.ndarray, cuts: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """Give the mean under one set of cut points, in single precision."""
+    arrays = *np.broadcast_arrays(z, sd), cuts, levels
+    flat = (np.require(array, np.float32, ["C", "W"]).ravel() for array in arrays)
+    return _expected_level(*flat).reshape(z.shape)
 
 
 def _gaps(name: str, dims: tuple[str, ...], scale: np.ndarray) -> Any:

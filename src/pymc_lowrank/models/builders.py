@@ -1,4 +1,4 @@
-"""The four models. Each returns a plain `pm.Model`."""
+"""The five models. Each returns a plain `pm.Model`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ import pymc as pm
 
 from pymc_lowrank.models import factors, priors
 from pymc_lowrank.models.cells import Cells
-from pymc_lowrank.models.formulas import AXES
+from pymc_lowrank.models.formulas import AXES, COL, ROW
 
 _ARGUMENTS = """
     Parameters
@@ -17,10 +17,10 @@ _ARGUMENTS = """
     max_rank : int
         The number of components. It is capped at the smaller side of the matrix.
     offsets : bool, optional
-        Give each row and each column an offset. They have one unless ``defaults="paper"``.
+        Add `Cells.offsets`. That is done unless ``defaults="paper"``.
     **options
-        Passed to `Cells`: defaults, standardize, priors, noise, likelihood, lower, upper,
-        row_features, col_features and mask_features. ``defaults="paper"`` is the paper's model.
+        Passed to `Cells`: likelihood, columns, priors, noise, row_features and the rest.
+        ``defaults="paper"`` is the paper's model.
 
     Returns
     -------
@@ -56,17 +56,33 @@ def _add_spectral(spectrum: Callable[..., Any], cells: Cells) -> None:
         factors.ball(cells, axis)
 
 
+def _adaptive(cells: Cells, name: str, dims: priors.Dims, scale: float) -> Any:
+    a, b = cells.hyperprior("a"), cells.hyperprior("b", scale / 10)
+    return pm.Exponential(name, pm.Gamma("gamma", a, b, dims=dims), dims=dims)
+
+
 @_with_arguments
 def adaptive_spectral(
     data: Any, max_rank: int = 32, *, offsets: bool | None = None, **options: Any
 ) -> pm.Model:
     """Build adaptive spectral regularization (GASR): each component has its own shrinkage."""
+    return _build("adaptive", partial(_add_spectral, _adaptive), data, max_rank, offsets, options)
 
-    def spectrum(cells: Cells, name: str, dims: priors.Dims, scale: float) -> Any:
-        a, b = cells.hyperprior("a"), cells.hyperprior("b", scale / 10)
-        return pm.Exponential(name, pm.Gamma("gamma", a, b, dims=dims), dims=dims)
 
-    return _build("adaptive", partial(_add_spectral, spectrum), data, max_rank, offsets, options)
+@_with_arguments
+def mixture(
+    data: Any, max_rank: int = 32, *, offsets: bool | None = None, **options: Any
+) -> pm.Model:
+    """Build the adaptive model with a mixture of Gaussians on the rows, for nonlinear relations."""
+
+    def add_factors(cells: Cells) -> None:
+        # The rows' factors are of size one, and not of length one.
+        scale = cells.spectrum_scale / cells.observations.shape[0] ** 0.5
+        cells.prior("d", partial(_adaptive, cells), scale, ("component",))
+        factors.classes(cells, ROW)
+        factors.ball(cells, COL)
+
+    return _build("mixture", add_factors, data, max_rank, offsets, options)
 
 
 @_with_arguments
@@ -109,4 +125,5 @@ BUILDERS: dict[str, Callable[..., pm.Model]] = {
     "relaxed": relaxed_spectral,
     "bpmf": bpmf,
     "pmf": pmf,
+    "mixture": mixture,
 }

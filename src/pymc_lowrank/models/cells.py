@@ -10,12 +10,17 @@ from pytensor.tensor import TensorVariable
 
 from pymc_lowrank import likelihoods
 from pymc_lowrank._checks import check_choice, check_count
+from pymc_lowrank.data import joins
+from pymc_lowrank.data.kinds import SHARED
 from pymc_lowrank.data.limits import SIDES, check_within, read_limit
+from pymc_lowrank.data.notices import warn_of_table
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.data.scaling import Standardize
-from pymc_lowrank.likelihoods import Family
+from pymc_lowrank.likelihoods import Family, choice
 from pymc_lowrank.likelihoods.censored import censored
+from pymc_lowrank.likelihoods.replicated import can_replicate, replicated
 from pymc_lowrank.models import factors, features, formulas, structure
+from pymc_lowrank.models.beta_prime import BetaPrime
 from pymc_lowrank.models.defaults import Choices, choose, recorded_constants
 from pymc_lowrank.models.description import add_description
 from pymc_lowrank.models.formulas import AXES
@@ -39,15 +44,22 @@ class Cells(Parts):
         The number of components. It is capped at the smaller side of the matrix.
     defaults : "auto" or "paper"
         How to choose what is left out: from the data, as `complete` does, or as in the papers,
-        with no scaling, no offsets and one noise level.
+        with a normal likelihood, no scaling, no offsets and one noise level.
+    columns : {"auto", "variables", "shared"}, optional
+        Whether each column is a variable of its own, or all cells are of one quantity.
+    likelihood : str, subclass of `likelihoods.Family`, or dict of them, optional
+        A family for all columns of numbers, or for some columns by label; None there leaves one
+        out. By default each variable, or the one quantity, gets a learned margin or classes.
+    bounds : (lower, upper), or dict of them by column, optional
+        The range of a learned margin. None for an end means to find it from the data.
+    outliers : {"omit", "keep"}, optional
+        Whether to keep values such as -999, and copies of a cell, from the model.
     standardize : bool, "global" or "column", optional
-        How to put the data on a working scale. True tells from the data.
+        How to put the data on a working scale. It implies a normal likelihood, as limits do.
     priors : dict, optional
         Replacements for default priors, by variable name. See `pymc_lowrank.models.priors`.
     noise : {"shared", "row", "col", "both"}, optional
         Heteroscedastic noise: whether each row, each column or both have their own noise level.
-    likelihood : str or subclass of `likelihoods.Family`
-        A built-in family's name, or your own family. The default is normal noise.
     lower, upper : number, or one per column or per cell, optional
         Censoring limits: a value at its limit means "this or beyond". NaN means no limit.
     row_features, col_features : DataFrame, optional
@@ -57,6 +69,9 @@ class Cells(Parts):
 
     Attributes
     ----------
+    observations : Observations
+        The cells as the model has them: with a column for each level of an unordered variable,
+        and without what is left out. Index a covariate of the data with `source` to match them.
     unit : float
         The size of the values on the working scale: 1 for standardised data.
     spectrum_scale, factor_scale : float
@@ -79,10 +94,13 @@ class Cells(Parts):
         max_rank: int = 32,
         *,
         defaults: str = "auto",
+        columns: str | None = None,
+        likelihood: choice.Likelihood | None = None,
+        bounds: Any = None,
+        outliers: str | None = None,
         standardize: Standardize | None = None,
         priors: Mapping[str, Prior] | None = None,
         noise: str | None = None,
-        likelihood: str | type[Family] = likelihoods.DEFAULT,
         lower: Any = None,
         upper: Any = None,
         row_features: Any = None,
@@ -91,17 +109,25 @@ class Cells(Parts):
     ) -> None:
         max_rank = check_count("max_rank", max_rank)
         require_double_precision()
-        self.observations = obs = Observations.coerce(data)
-        obs.warn_if_constant()
-        chosen = choose(obs, defaults)
-        self.family = family = likelihoods.find(likelihood)
+        table, arrays = Observations.coerce(data), {"lower": lower, "upper": upper}
+        asked: dict[str, Any] = {"defaults": defaults, "columns": columns, "likelihood": likelihood}
+        asked |= {"bounds": bounds, "outliers": outliers, "standardize": standardize}
+        chosen, self.treatment = choose(table, asked | arrays)
+        self._fitted = fitted = self.treatment.fitted(table)
+        warn_of_table(self.treatment, table, fitted)
+        self.observations = obs = self.treatment.matrix(fitted)
+        self._table = table
+        family: Any = choice.family_of(self.treatment)
+        self.family: type[Family] = family
         noise = (chosen.noise if family.noise else "shared") if noise is None else noise
         check_choice("noise", noise, NOISES if family.noise else ["shared"])
-        standardize = chosen.standardize if standardize is None else standardize
-        options = {"likelihood": family.name, "noise": noise, "standardize": standardize}
-        arrays = {"lower": lower, "upper": upper}
+        scaling = chosen.standardize if standardize is None or standardize is True else standardize
+        likelihood = chosen.likelihood if likelihood is None else choice.names_of(likelihood)
+        options = {"likelihood": likelihood, "columns": chosen.columns, "noise": noise}
+        options |= {"standardize": scaling} if likelihood != likelihoods.AUTO else {}
         arrays |= {"row_features": row_features, "col_features": col_features}
         given = {name: _describe(value) for name, value in arrays.items() if value is not None}
+        given |= {name: str(asked[name]) for name in ("bounds", "outliers") if asked[name]}
         choices = Choices(chosen, options | {"mask_features": mask_features}, given)
         self._limits = {
             side: read_limit(obs, side, arrays[side]) for side in SIDES if side in given
@@ -114,7 +140,7 @@ class Cells(Parts):
                 f"with {family.name!r}."
             )
         unit = 1.0
-        if family.is_scaled and not standardize:
+        if family.is_scaled and not scaling:
             unit = float(np.linalg.norm(obs.values) / np.sqrt(len(obs))) or 1.0
         super().__init__(min(max_rank, *obs.shape), unit, priors or {}, choices)
 
@@ -124,16 +150,31 @@ class Cells(Parts):
         pm.Data("row_index", obs.rows, dims="cell")
         pm.Data("col_index", obs.cols, dims="cell")
         if (recorded := recorded_constants()) is None:
-            loc, scale = family.scaling(obs, standardize)
+            tables: Any = choice.tables_of(family, self.treatment, fitted, scaling)
+            if col_features is not None and not self.treatment.is_one_to_one:
+                aligned = joins.align(col_features, table.col_labels, "col")
+                col_features = aligned.iloc[self.treatment.sources(table.shape[1])].set_axis(
+                    obs.col_labels
+                )
             features.add(obs, "row", row_features, mask_features)
             features.add(obs.transpose(), "col", col_features, mask_features)
         else:
-            loc, scale = recorded["loc"].to_numpy(), recorded["scale"].to_numpy()
+            names = [name for name in (*family.table_names, "loc", "scale")]
+            tables = {name: (recorded[name].dims, recorded[name].to_numpy()) for name in names}
             features.restore(recorded)
-        pm.Data("loc", loc, dims="col")
-        pm.Data("scale", scale, dims="col")
+        for name, (dims, values) in tables.items():
+            for dim, size in zip(dims, values.shape, strict=True):
+                if dim not in self.model.coords:
+                    self.model.add_coord(dim, length=size)
+            pm.Data(name, values, dims=dims)
         self.spectrum_scale = self.unit * float(np.prod(obs.shape, dtype=float) / self.rank) ** 0.5
         self.factor_scale = (self.unit**2 / self.rank) ** 0.25
+
+    @property
+    def source(self) -> np.ndarray:
+        """The number, in the data, of the observation behind each cell."""
+        numbers = np.arange(len(self._table))[self.treatment.shown(self._table)]
+        return numbers[self.treatment.expand(self._fitted.cols)[0]]
 
     def product(self) -> TensorVariable:
         """Sum U·d·V at the observed cells, from the model's variables with those names."""
@@ -147,10 +188,15 @@ class Cells(Parts):
         return formulas.product(self.model)
 
     def offsets(self) -> TensorVariable:
-        """Make an offset for each row and each column, and add them up at the observed cells."""
-        row = factors.offset(self, "row", has_mean=False)
+        """Make an offset for each column and each row, and add them up at the observed cells.
+
+        The rows of a table of variables get none: its columns need not rise together.
+        """
+        has_rows = self.treatment.kind == SHARED or "row_offset" in self.model.named_vars
+        row = factors.offset(self, "row", has_mean=False) if has_rows else None
         col = factors.offset(self, "col", has_mean=self.family.has_intercept)
-        return formulas.at_cells(self.model, row, "row") + formulas.at_cells(self.model, col, "col")
+        by_col = formulas.at_cells(self.model, col, "col")
+        return by_col if row is None else formulas.at_cells(self.model, row, "row") + by_col
 
     def observe(self, z: TensorVariable) -> TensorVariable:
         """Add the noise and the observed variable x, and tell `pm.sample` about the Gibbs step.
@@ -166,21 +212,26 @@ class Cells(Parts):
         if extra and all(term.ndim == 0 for term in extra):
             # The same in every cell, so the trace can hold it and predictions can add it.
             pm.Deterministic(formulas.INTERCEPT, sum(extra[1:], extra[0]).astype("float64"))
-        family = censored(self.family) if self._limits else self.family
+        family: Any = censored(self.family) if self._limits else self.family
+        is_correlated = self.choices.defaults.replicates == "correlated" and can_replicate(family)
+        family = replicated(family) if is_correlated and self._fitted.has_replicates else family
         self._declare_noise()
         family.declare(self)
         for side, limit in self._limits.items():
             pm.Data(side, limit.values, dims=limit.dims)
-        values = family.encode(self.observations, lambda name: self.model[name].get_value())
+        heads = self.observations.subset(self.treatment.heads(self._fitted.cols))
+        values = family.encode(heads, lambda name: self.model[name].get_value())
+        if (dim := "cell" if len(heads) == len(self.observations) else "value") == "value":
+            self.model.add_coord(dim, length=len(heads))
         x = formulas.observation(self.model, z, family, self._limits)
-        x = self.model.register_rv(x, "x", observed=values, dims=("cell",))
-        x.tag.likelihood = self.family, [*self._limits]
+        x = self.model.register_rv(x, "x", observed=values, dims=(dim,))
+        x.tag.likelihood = family, [*self._limits]
         self.choices.options["offsets"] = any(
             f"{d}_offset" in self.model.named_vars for d, _ in AXES
         )
-        x.tag.choices = self.choices
+        x.tag.choices, x.tag.treatment = self.choices, self.treatment
         self._refuse_unused_priors()
-        add_description(self.model, self.family, [*self._limits], bool(extra))
+        add_description(self.model, self.family, [*self._limits], bool(extra), self.treatment)
         structure.tag(self.model)
         return x
 
@@ -190,9 +241,15 @@ class Cells(Parts):
         else:
             self.hyperprior("sigma", self.unit)
         for dim in NOISES[self.choices.options["noise"]]:
-            if f"{dim}_noise" not in self.model.named_vars:
-                shape = self.hyperprior(f"{dim}_noise_shape", entry="noise_shape")
-                pm.Gamma(f"{dim}_noise", shape, shape, dims=dim)
+            if (name := f"{dim}_noise") in self.model.named_vars:
+                continue
+            if dim == "col" and self.treatment.kind != SHARED:
+                BetaPrime(
+                    name, self.hyperprior(f"{name}_shape", entry="variable_noise_shape"), dims=dim
+                )
+            else:
+                shape = self.hyperprior(f"{name}_shape", entry="noise_shape")
+                pm.Gamma(name, shape, shape, dims=dim)
 
 
 def _describe(given: Any) -> str:

@@ -9,7 +9,16 @@ from pytensor import scalar
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 
-from pymc_lowrank.graphs.queries import Dependencies, bare, op_of, parameters, same, summands
+from pymc_lowrank.graphs.queries import (
+    Dependencies,
+    bare,
+    is_zero,
+    op_of,
+    parameters,
+    same,
+    summands,
+)
+from pymc_lowrank.models.beta_prime import BetaPrime
 
 
 @dataclass(eq=False)
@@ -49,7 +58,7 @@ def gaussian_rows(
         mean, spread = parameters(variable)
         if spread.ndim > 2 or graph.model.rvs_to_transforms[variable]:
             return None
-        rows = GaussianRows(variable, wide, *_split_precision(spread))
+        rows = GaussianRows(variable, wide, *split_precision(spread))
     else:
         return None
     terms = summands(mean)
@@ -72,7 +81,7 @@ def gaussian_rows(
     return rows
 
 
-def _split_precision(covariance: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+def split_precision(covariance: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
     """Write the inverse of a covariance as a number times a matrix."""
     one = pt.constant(1.0, dtype="float64")
     if type(op_of(covariance)).__name__ != "MatrixInverse":
@@ -113,6 +122,34 @@ def wisharts(
     return found
 
 
+def normal_wishart_classes(
+    rows: TensorVariable,
+    weights: TensorVariable,
+    means: TensorVariable,
+    precisions: TensorVariable,
+    graph: Dependencies,
+    free: Collection[TensorVariable],
+) -> list[TensorVariable]:
+    """List a mixture's parameters and its means' closeness, if all are free and conjugate."""
+    if not (graph.is_plain(means, pm.MvNormal) and graph.is_plain(precisions, pm.Wishart)):
+        return []
+    centre, covariance = parameters(means)
+    closeness, matrix = split_precision(covariance)
+    closeness = bare(closeness)
+    found = [weights, means, precisions, closeness]
+    children = [{rows}, {rows}, {rows, means}, {means}]
+    is_usual = (
+        all(variable in free for variable in found)
+        and matrix is precisions
+        and is_zero(centre)
+        and parameters(precisions)[1].ndim == 2
+        and graph.is_plain(weights, pm.Dirichlet)
+        and graph.is_plain(closeness, pm.Gamma)
+        and [set(graph.children(variable)) for variable in found] == children
+    )
+    return found * is_usual
+
+
 def is_shared_gamma(
     variable: TensorVariable, graph: Dependencies, free: Collection[TensorVariable]
 ) -> bool:
@@ -123,6 +160,15 @@ def is_shared_gamma(
         and variable.ndim == 1
         and not any(parameter.ndim for parameter in parameters(variable))
     )
+
+
+def is_noise_prior(
+    variable: TensorVariable, graph: Dependencies, free: Collection[TensorVariable]
+) -> bool:
+    """Tell noise levels that are Gamma variables, outright or given a rate for each."""
+    if variable in free and graph.is_plain(variable, BetaPrime):
+        return variable.ndim == 1 and not parameters(variable)[0].ndim
+    return is_shared_gamma(variable, graph, free)
 
 
 def exponential_rate(variable: TensorVariable) -> TensorVariable:

@@ -1,9 +1,10 @@
 """What a model is built with when it is not told. `benchmarks/defaults.py` is the evidence.
 
 A model's name, its builder and a model written by hand all get their defaults from here, through
-`Cells`. Each depends on the data alone, so that changing one option changes nothing else.
+`Cells`. Each depends on the data, and on options only where those say what kind of data it is.
 """
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,9 +16,14 @@ import pymc as pm
 import xarray as xr
 
 from pymc_lowrank._checks import check_choice
+from pymc_lowrank.data.kinds import KINDS, SHARED, VARIABLES, choose_kind
 from pymc_lowrank.data.observations import Observations
-from pymc_lowrank.data.scaling import Standardize, choose_scaling
+from pymc_lowrank.data.scaling import Standardize
+from pymc_lowrank.data.treatment import Treatment
+from pymc_lowrank.likelihoods import AUTO, PLAIN, choice
 
+# The dim whose only label is a model's description, as JSON.
+DESCRIPTION = "description"
 PRESETS = ("auto", "paper")
 # Plain data, so that a file can record them. `priors.from_table` says how to read an entry.
 HYPERPRIORS: dict[str, list[Any]] = {
@@ -31,8 +37,12 @@ HYPERPRIORS: dict[str, list[Any]] = {
     "offset_sd": ["HalfNormal", 1.0],
     "offset_coef_sd": ["HalfNormal", 1.0],
     "coef_sd": ["LogNormal", 1.0, 1.5],
+    # How close a mixture's means lie, next to the spread within a class.
+    "class_closeness": ["Gamma", 1.0, 1.0],
     # Without a lower bound, one nearly constant column would undo the pooling of all the others.
     "noise_shape": ["Shifted", 4.0, "LogNormal", 6.0, 1.5],
+    # The same for unrelated columns, whose prior has room for such a one.
+    "variable_noise_shape": ["Shifted", 0.5, "LogNormal", 3.0, 1.5],
     # With ν below 3, spare components end up fitting part of the noise.
     "nu": ["Shifted", 3.0, "Gamma", 2.0, 0.1],
 }
@@ -49,6 +59,10 @@ class Defaults:
     standardize: Standardize
     offsets: bool
     hyperpriors: Mapping[str, list[Any]]
+    columns: str
+    likelihood: str
+    outliers: str
+    replicates: str
 
 
 @dataclass
@@ -92,17 +106,58 @@ def recorded_constants() -> xr.Dataset | None:
     return _RECORDED.get()[1]
 
 
-def choose(observations: Observations, preset: str) -> Defaults:
-    """Choose the defaults for this data. The preset "paper" turns every automatic choice off."""
-    check_choice("defaults", preset, PRESETS)
-    if recorded := _RECORDED.get()[0]:
-        return recorded
-    if preset == "paper":
-        return Defaults("shared", False, False, HYPERPRIORS)
-    m, n = observations.shape
-    # In a tall table each row has too few values to learn its own noise, and vice versa.
-    noise = "both" if is_like_ratings(observations) else "col" if n <= m else "row"
-    return Defaults(noise, choose_scaling(observations), True, HYPERPRIORS)
+def recorded_treatment() -> Treatment | None:
+    """Return what that fit did with each column, if it recorded that."""
+    if (constants := recorded_constants()) is None or DESCRIPTION not in constants:
+        return None
+    plain = json.loads(constants[DESCRIPTION].item()).get("treatment")
+    return plain and Treatment.from_plain(plain)
+
+
+def choose(table: Observations, options: Mapping[str, Any]) -> tuple[Defaults, Treatment]:
+    """Choose the defaults for this data, and then what to do with each of its columns.
+
+    `options` are arguments of `Cells`, with None or nothing for those that are left out.
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    check_choice("defaults", given.get("defaults", "auto"), PRESETS)
+    check_choice("columns", given.get("columns", AUTO), (AUTO, *KINDS))
+    check_choice("outliers", given.get("outliers", "omit"), ("omit", "keep"))
+    if "likelihood" in given:
+        given["likelihood"] = choice.names_of(given["likelihood"])
+    chosen = _RECORDED.get()[0] or _defaults(table, given)
+    # A censored table is whole: a column that is all at its limit is not a constant.
+    is_censored = "lower" in given or "upper" in given
+    treatment = recorded_treatment() or choice.treat(
+        table,
+        chosen.columns,
+        given.get("likelihood", chosen.likelihood),
+        given.get("bounds"),
+        screens=given.get("outliers", chosen.outliers) == "omit" and not is_censored,
+        keeps_all=is_censored,
+    )
+    return chosen, treatment
+
+
+def _defaults(table: Observations, given: dict[str, Any]) -> Defaults:
+    is_paper = given.get("defaults") == "paper"
+    # Limits and scaling are those of a normal likelihood, so they ask for one.
+    likelihood = PLAIN if is_paper or {"lower", "upper", "standardize"} & given.keys() else AUTO
+    kind = given.get("columns", AUTO)
+    if kind == AUTO:
+        by_scaling = {False: SHARED, "global": SHARED, "column": VARIABLES}
+        kind = (
+            choice.implied_kind(given.get("likelihood", likelihood), table)
+            or (VARIABLES if isinstance(given.get("bounds"), Mapping) else None)
+            or (SHARED if is_paper else by_scaling.get(given.get("standardize")))
+            or choose_kind(table)
+        )
+    if is_paper:
+        return Defaults(
+            "shared", False, False, HYPERPRIORS, kind, likelihood, "keep", "independent"
+        )
+    scaling: Standardize = "column" if kind == VARIABLES else "global"
+    return Defaults("both", scaling, True, HYPERPRIORS, kind, likelihood, "omit", "correlated")
 
 
 def is_like_ratings(observations: Observations) -> bool:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pymc_lowrank.data.treatment import Treatment
 from pymc_lowrank.graphs import recipes
 from pymc_lowrank.graphs.queries import Dependencies, parameters
 from pymc_lowrank.graphs.recipes import Recipe
 from pymc_lowrank.likelihoods import Family
+from pymc_lowrank.likelihoods.replicated import SHARE
 from pymc_lowrank.models import conjugacy, formulas, side_priors
+from pymc_lowrank.models.defaults import DESCRIPTION
 from pymc_lowrank.models.formulas import AXES
-
-# The dim whose only label is the description, as JSON.
-DESCRIPTION = "description"
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Description:
         The dims and the recipe of each Deterministic, for a trace that has left it out.
     has_extra_terms : bool
         Whether z has hand-written terms.
+    treatment : dict or None
+        What was done with each column. None means that one family was shown every cell.
     """
 
     family: str
@@ -44,6 +46,7 @@ class Description:
     new_rows: dict[str, Recipe]
     derived: dict[str, list[Any]]
     has_extra_terms: bool
+    treatment: dict[str, Any] | None = None
 
     @property
     def has_fixed_rank(self) -> bool:
@@ -57,12 +60,16 @@ class Description:
 
 
 def add_description(
-    model: pm.Model, family: type[Family], limits: list[str], has_extra_terms: bool
+    model: pm.Model,
+    family: type[Family],
+    limits: list[str],
+    has_extra_terms: bool,
+    treatment: Treatment,
 ) -> None:
     """Describe a model whose x has just been observed, in a way that `pm.sample` carries along."""
     graph, named, sides = Dependencies(model), model.named_vars, {}
     # The graph of x was made from, or checked against, each of these that the model has.
-    needs = ["U", "V", "d", "sigma", "loc", "scale", formulas.INTERCEPT, *limits]
+    needs = ["U", "V", "d", "sigma", "loc", "scale", formulas.INTERCEPT, SHARE, *limits]
     needs += family.given_names()
     new_rows: dict[str, Any] = {}
     for axis in AXES:
@@ -74,7 +81,7 @@ def add_description(
         if rows := conjugacy.gaussian_rows(offset, False, graph, model.free_RVs):
             mean = side_priors.mean_of_new_rows(rows, model, axis)[0]
             parts[offset.name] = mean | {"sd": parameters(offset)[1]}
-        if conjugacy.is_shared_gamma(noise, graph, model.free_RVs):
+        if conjugacy.is_noise_prior(noise, graph, model.free_RVs):
             parts[noise.name] = {"shape": parameters(noise)[0]}
         if f"{dim}_feature_centre" in named:
             parts[dim] = {"features": named[f"{dim}_features"]}
@@ -90,6 +97,7 @@ def add_description(
         {role: recipe for role, recipe in new_rows.items() if recipe},
         {name: entry for name, entry in derived.items() if entry[1]},
         has_extra_terms,
+        treatment.to_plain(),
     )
     model.add_coord(DESCRIPTION, [json.dumps(asdict(description))])
     pm.Data("model", np.ones(1), dims=DESCRIPTION)

@@ -11,6 +11,9 @@ from pymc_lowrank.models.unit_ball import UnitBall
 
 # The prior mean of BPMF's rows weighs as much as this many rows.
 _MEAN_WEIGHT = 2.0
+CLASSES = 10
+# A class's covariance is held near a multiple of the identity as firmly as by this many rows.
+_CLASS_FREEDOM, _CLASS_VARIANCE = 25, 0.5
 
 
 def _features(parts: Parts, dim: str) -> TensorVariable | None:
@@ -56,6 +59,21 @@ def normal_wishart(parts: Parts, axis: Axis) -> TensorVariable:
         dims = f"{dim}_feature", "component"
         mean = mean + features @ pm.MvNormal(f"{name}_coef", zero, tau=tau, dims=dims)
     return pm.MvNormal(name, mean, tau=precision, dims=(dim, "component"))
+
+
+def classes(parts: Parts, axis: Axis) -> TensorVariable:
+    """Make factors from a mixture of Gaussians, each with a Normal-Wishart prior."""
+    dim, name = axis
+    if _features(parts, dim) is not None:
+        raise ValueError(f'The mixture model takes no {dim} features. Use model="adaptive".')
+    parts.model.add_coords({"class": range(CLASSES), "component_bis": range(parts.rank)})
+    dims, zero = ("class", "component", "component_bis"), np.zeros(parts.rank)
+    weights = pm.Dirichlet(f"{name}_class_weights", np.ones(CLASSES), dims="class")
+    scale = np.eye(parts.rank) / (_CLASS_FREEDOM - 1) / _CLASS_VARIANCE
+    precision = pm.Wishart(f"{name}_class_precision", parts.rank + _CLASS_FREEDOM, scale, dims=dims)
+    closeness = parts.hyperprior(f"{name}_class_closeness", entry="class_closeness")
+    mean = pm.MvNormal(f"{name}_class_mean", zero, tau=closeness * precision, dims=dims[:2])
+    return pm.Mixture(name, weights, pm.MvNormal.dist(mean, tau=precision), dims=(dim, "component"))
 
 
 def offset(parts: Parts, dim: str, has_mean: bool) -> TensorVariable:

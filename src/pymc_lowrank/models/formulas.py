@@ -64,7 +64,8 @@ def observation(
             sd = sd / at_cells(model, pt.sqrt(model[f"{dim}_noise"]), dim)
     loc, scale = (at_cells(model, model[name], "col") for name in ("loc", "scale"))
     given = {name: model[name] for name in family.given_names()}
-    return family(z, sd, loc, scale, given | {s: limit(model, s) for s in limits}).distribution()
+    given |= {side: limit(model, side) for side in limits}
+    return family(z, sd, loc, scale, given, model["col_index"]).distribution()
 
 
 def limit(model: pm.Model, side: str) -> TensorVariable:

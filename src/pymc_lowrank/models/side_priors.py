@@ -1,4 +1,4 @@
-"""The priors on one side's factors that the Gibbs step knows. Each side may have either kind."""
+"""The priors on one side's factors that the Gibbs step knows. Each side may have any kind."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -8,7 +8,7 @@ from typing import Any, Self
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
-from pymc_lowrank.graphs.queries import Dependencies, is_zero, parameters, same
+from pymc_lowrank.graphs.queries import Dependencies, is_zero, op_of, parameters, same
 from pymc_lowrank.models import conjugacy, formulas
 from pymc_lowrank.models.conjugacy import GaussianRows
 from pymc_lowrank.models.formulas import Axis
@@ -101,7 +101,54 @@ class GaussianFactors(SidePrior):
         return found
 
 
-SIDE_PRIORS: list[type[SidePrior]] = [BallFactors, GaussianFactors]
+@dataclass
+class MixtureFactors(SidePrior):
+    """Each row is from one of some multivariate normals: a `pm.Mixture` of one batched `MvNormal`.
+
+    Attributes
+    ----------
+    weights, means, precisions : TensorVariable
+        With the classes on their first axis.
+    conjugate : list
+        The weights, means, precisions and the means' closeness, if their priors are conjugate.
+    """
+
+    weights: TensorVariable
+    means: TensorVariable
+    precisions: TensorVariable
+    conjugate: list[TensorVariable]
+
+    kind = "mixture"
+
+    @classmethod
+    def match(cls, graph: Dependencies, axis: Axis, free: Collection[Any]) -> Self | None:
+        """Recognise the mixture, and the priors above it that `factors.classes` makes."""
+        variable = graph.model[axis.factors]
+        if not graph.is_plain(variable, pm.Mixture) or formulas.is_component_first(
+            graph.model, axis.factors
+        ):
+            return None
+        weights, component, *others = parameters(variable)
+        if others or not isinstance(op_of(component), pm.MvNormal.rv_type):
+            return None
+        means, covariances = parameters(component)
+        if (weights.ndim, means.ndim, covariances.ndim) != (1, 2, 3):
+            return None
+        scale, precisions = conjugacy.split_precision(covariances)
+        precisions = precisions if getattr(scale, "data", None) == 1 else scale * precisions
+        found = conjugacy.normal_wishart_classes(variable, weights, means, precisions, graph, free)
+        return cls(axis, variable, weights, means, precisions, found)
+
+    def new_rows(self, model: pm.Model) -> dict[str, TensorVariable]:
+        """Give the classes' weights, means and precisions."""
+        return {
+            "class_weights": self.weights,
+            "class_mean": self.means,
+            "class_precision": self.precisions,
+        }
+
+
+SIDE_PRIORS: list[type[SidePrior]] = [BallFactors, GaussianFactors, MixtureFactors]
 
 
 def match(graph: Dependencies, axis: Axis, free: Collection[Any]) -> SidePrior | None:

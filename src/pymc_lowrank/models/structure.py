@@ -20,11 +20,10 @@ from pymc_lowrank.graphs.queries import (
     summands,
 )
 from pymc_lowrank.likelihoods import Family
-from pymc_lowrank.likelihoods.censored import censored
 from pymc_lowrank.models import conjugacy, formulas, side_priors
 from pymc_lowrank.models.conjugacy import GaussianRows
 from pymc_lowrank.models.formulas import AXES, Axis
-from pymc_lowrank.models.side_priors import BallFactors, SidePrior
+from pymc_lowrank.models.side_priors import BallFactors, MixtureFactors, SidePrior
 
 _REQUIRED = ("U", "V", "sigma", "loc", "scale", "row_index", "col_index")
 # The named inputs of `formulas.observation` under any family.
@@ -112,6 +111,8 @@ class Structure:
             raise UnsupportedModelError(
                 "a spectrum d needs factors in the unit ball, and they need it"
             )
+        if self._has_mixture and family.targets == "linked":
+            raise UnsupportedModelError(f"a mixture does not go with the {family.name} likelihood")
         self.gaussians = [p for side in self.sides for top in side.gaussians for p in top.walk()]
         self.wisharts = conjugacy.wisharts(self.gaussians, self.graph, self.free)
         self.gammas = [side.noise for side in self.sides if side.noise is not None]
@@ -138,7 +139,13 @@ class Structure:
         """What, if anything, the model has that the element-wise scheme cannot sample."""
         if self.family.targets in ("linked", "corrected"):
             return f"the {self.family.name} likelihood"
+        if self._has_mixture:
+            return "a mixture"
         return "features in a ball" if self.has_ball_features else None
+
+    @property
+    def _has_mixture(self) -> bool:
+        return any(isinstance(side.prior, MixtureFactors) for side in self.sides)
 
     @property
     def has_ball_features(self) -> bool:
@@ -151,6 +158,7 @@ class Structure:
         factors = [side.prior.variable for side in self.sides]
         spectrum = [] if self.spectrum is None else [self.spectrum]
         normals = [part.variable for part in self.gaussians]
+        normals += [rv for side in self.sides for rv in getattr(side.prior, "conjugate", ())]
         return [*factors, *spectrum, *normals, *self.wisharts, *self.gammas, *self.family_own]
 
     @property
@@ -173,7 +181,7 @@ class Structure:
         if (prior := side_priors.match(self.graph, axis, self.free)) is None:
             raise UnsupportedModelError(
                 f'{name} must be a UnitBall with dims ("component", "{dim}"), or Normal or '
-                f'MvNormal with dims ("{dim}", "component") and one spread for all {dim}s'
+                f'MvNormal with dims ("{dim}", "component") and one spread for all {dim}s, or a Mixture of MvNormals'
             )
         if not self._enters_only(prior.variable, prior.variable.name):
             raise UnsupportedModelError(
@@ -186,7 +194,7 @@ class Structure:
             self.extra.remove(self._offsets[dim])
         noise = model.named_vars.get(name := f"{dim}_noise")
         if not (
-            conjugacy.is_shared_gamma(noise, self.graph, self.free)
+            conjugacy.is_noise_prior(noise, self.graph, self.free)
             and self._enters_only(noise, name)
         ):
             noise = None
@@ -222,6 +230,8 @@ class Structure:
         routes[PRIORS] += [value for gamma in self.gammas for value in parameters(gamma)]
         closed = [part for name in self._inputs.keys() - routes for part in self._inputs[name]]
         closed += [term for part in self.gaussians for term in part.known]
+        mixtures = (side.prior for side in self.sides if isinstance(side.prior, MixtureFactors))
+        closed += [part for own in mixtures for part in (own.weights, own.means, own.precisions)]
         closed += [part.matrix for part in self.gaussians if part.matrix is not None]
         excluded = self.graph.of(closed) | conjugate
         # These move together with d, so they cannot also be part of its prior.
@@ -256,12 +266,11 @@ def _other_terms(model: pm.Model, z: TensorVariable) -> list[TensorVariable] | N
 
 
 def likelihood_of(model: pm.Model) -> tuple[type[Family], list[str]]:
-    """Return the family, censored if need be, and the limits that `Cells.observe` gave to x."""
+    """Return the family, censored or replicated if need be, and the limits that x was given."""
     x = model.named_vars.get("x")
     if x not in model.observed_RVs or not hasattr(x.tag, "likelihood"):
         raise UnsupportedModelError(UNKNOWN_LIKELIHOOD)
-    family, limits = x.tag.likelihood
-    return censored(family) if limits else family, limits
+    return x.tag.likelihood
 
 
 def extra_terms(model: pm.Model, z: TensorVariable) -> list[TensorVariable] | None:

@@ -26,3 +26,10 @@ def extra_table(values: Any, cells: int, samples: int) -> np.ndarray:
     if not np.isfinite(table).all():
         raise ValueError("`extra` holds a value that is not finite.")
     return np.broadcast_to(table, (cells, samples))
+
+
+def extra_at(extra: Extra, picked: np.ndarray, samples: int) -> Extra:
+    """Keep the values of the cells that a mask picks."""
+    if extra is None or callable(extra) or picked.all():
+        return extra
+    return extra_table(extra, len(picked), samples)[picked]

@@ -1,5 +1,6 @@
 """The result of `complete`."""
 
+from collections import Counter
 from functools import cached_property
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.models.formulas import COL, ROW
 from pymc_lowrank.results import new_data, storage
 from pymc_lowrank.results.extra import Extra
-from pymc_lowrank.results.fold_in import fold_in
+from pymc_lowrank.results.fold_in import briefly, fold_in
 from pymc_lowrank.results.link import link_at
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.predictor import SUMMARY, Predictor, central
@@ -78,9 +79,11 @@ class Fit(Predictor):
         return diagnostics.summary(self)
 
     def __repr__(self) -> str:
-        posterior, (m, n) = self.posterior, self.posterior.shape
+        posterior, (m, n) = self.posterior, self.observations.shape
         described, name = posterior.description, self.options.get("model")
-        model = [name] * isinstance(name, str) + [described.family]
+        families = Counter(own.family or "left out" for own in posterior.treatment.quantities)
+        model = [name] * isinstance(name, str)
+        model += [f"{count} {own}" if len(families) > 1 else own for own, count in families.items()]
         model += ["censored"] * described.is_censored + ["extra terms"] * described.has_extra_terms
         fixed = described.has_fixed_rank
         rank = f"{self.rank}, " + ("fixed" if fixed else f"of at most {posterior.truncation}")
@@ -148,7 +151,7 @@ class Fit(Predictor):
         extra : function or number, optional
             See `predict`.
         sweeps : int, optional
-            Updates under each draw. By default 1 for uncensored normal noise, and otherwise 40.
+            Updates under each draw. By default from 1 to 40, as the likelihood needs.
         random_seed : int or Generator, optional
 
         Returns
@@ -173,12 +176,23 @@ class Fit(Predictor):
     ) -> Any:
         """Complete new rows or columns. The arguments are those of `fold_in`.
 
-        It estimates the same table as ``fold_in(data).impute()``. With uncensored normal noise
-        nothing is drawn, so a row gets the same values whatever other rows come with it.
+        It estimates the same table as ``fold_in(data).impute()``. A row gets the same values
+        whatever other rows come with it.
         """
         rng = np.random.default_rng(0)
-        new = self._fold_in(data, axis, features, (lower, upper), rng, extra=extra, means=True)
+        check_choice("axis", axis, ("row", "col"))
+        fit = self
+        if self.posterior.family.targets != "data" and extra is None:
+            if axis not in self._brief:
+                thinned = briefly(self.posterior, ROW if axis == "row" else COL)
+                self._brief[axis] = Fit(thinned, self.observations, cores=self.posterior.cores)
+            fit = self._brief[axis]
+        new = fit._fold_in(data, axis, features, (lower, upper), rng, extra=extra, means=True)
         return new.impute(extra=extra)
+
+    @cached_property
+    def _brief(self) -> dict[str, "Fit"]:
+        return {}
 
     def _fold_in(
         self,

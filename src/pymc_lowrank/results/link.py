@@ -21,8 +21,9 @@ def link_at(posterior: Posterior, grid: np.ndarray, col: int | None, extra: Extr
         raise ValueError(f"Only a fit with likelihood={names_with('link')} has a link.")
     if col is None and is_by_column(posterior.constant("loc"), posterior.constant("scale")):
         raise ValueError("The columns are scaled apart: name the `col` whose units you want.")
-    data = posterior.observations
+    data = posterior.fitted
     cells = np.random.default_rng(0).choice(len(data), min(len(data), _CELLS), replace=False)
     z = posterior.at_observed(cells, extra=extra).z
     spread = z.mean(axis=0) + grid[:, None] * z.std(axis=0)
-    return posterior.distribution()(spread, np.ones((1, 1)), [col or 0])
+    cols = np.zeros(1, int) if col is None else posterior.treatment.expand(np.array([col]))[1]
+    return posterior.distribution()(spread, np.ones((1, 1)), cols)

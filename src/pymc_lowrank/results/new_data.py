@@ -10,6 +10,7 @@ from scipy import sparse
 
 from pymc_lowrank.data import joins
 from pymc_lowrank.data.frames import as_pandas
+from pymc_lowrank.data.kinds import VARIABLES
 from pymc_lowrank.data.labels import check_labels, find
 from pymc_lowrank.data.limits import by_observation, read_limit
 from pymc_lowrank.data.observations import Observations
@@ -43,19 +44,27 @@ def read(
     if not cells.shape[0]:
         raise ValueError(f"The new data has no {axis.dim}s.")
 
-    layout = data.layout
+    layout, places = data.layout, np.arange(cells.shape[1])
     if layout["kind"] == "frame" or (layout["kind"] == "dataarray" and layout["labelled"][is_row]):
-        used, places = np.unique(cells.cols, return_inverse=True)
-        partners = find(known, cells.col_labels[used], name)[places]
-    elif cells.shape[1] == len(known):
-        partners = cells.cols
-    else:
+        used = np.unique(cells.cols)
+        places = known.get_indexer(cells.col_labels)
+        places[used] = find(known, cells.col_labels[used], name)
+    elif cells.shape[1] != len(known):
         raise ValueError(
             f"Unlabelled data must have the model's {len(known):,} {name}s, not {cells.shape[1]:,}."
         )
-    rows, cols = (cells.rows, partners) if is_row else (partners, cells.rows)
-    labels = (cells.row_labels, known) if is_row else (known, cells.row_labels)
-    new = Observations(rows, cols, cells.values, *labels, layout, allow_empty=True)
+    treatment = posterior.treatment
+    if is_row:
+        moved = {int(places[j]): kind for j, kind in data.types.items() if places[j] >= 0}
+        arrays = data.rows, places[data.cols], data.values, data.row_labels, known
+        new = Observations(*arrays, layout | {"types": moved}, allow_empty=True)
+        partners = np.arange(len(known))
+        new = new.in_terms_of(old, np.where(treatment.is_modelled(partners), partners, -1))
+    else:
+        arrays = places[data.rows], data.cols, data.values, known, data.col_labels
+        new = Observations(*arrays, layout, allow_empty=True)
+        if treatment.kind != VARIABLES or not posterior.family.table_names:
+            new = new.in_terms_of(old, np.full(new.shape[1], treatment.widths.argmax()))
     if features is not None:
         features = joins.index_by_ids(features, cells.row_labels, "features")
     return new, features
@@ -97,7 +106,8 @@ def features(
     if new is None:
         partners = sparse.csr_array((1, prior.trace.shape[prior.axis == ROW]))
     else:
-        cells = new if prior.axis == ROW else new.transpose()
+        treatment = prior.trace.treatment
+        cells = treatment.matrix(treatment.fitted(new)) if prior.axis == ROW else new.transpose()
         partners = sparse.csr_array((np.ones(len(cells)), (cells.rows, cells.cols)), cells.shape)
         if given is not None:
             index = check_labels(given.index, "feature table's")

@@ -1,5 +1,6 @@
 """The predictive distribution of any cells, read from a trace."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -10,10 +11,14 @@ from numpy.typing import ArrayLike
 
 from pymc_lowrank import _memory, likelihoods
 from pymc_lowrank._threads import run_chunks
+from pymc_lowrank.data.kinds import VARIABLES
+from pymc_lowrank.data.labels import show
 from pymc_lowrank.data.limits import SIDES, limit_at
 from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.data.treatment import Treatment
 from pymc_lowrank.likelihoods import Family
 from pymc_lowrank.likelihoods.censored import within
+from pymc_lowrank.likelihoods.choice import family_of
 from pymc_lowrank.models.formulas import INTERCEPT
 from pymc_lowrank.results.extra import Extra, extra_table
 from pymc_lowrank.results.latent_cells import LatentCells
@@ -28,7 +33,7 @@ type Piece = tuple[np.ndarray, Callable[[], Family]]
 
 
 class Posterior(Trace):
-    """A trace, read as a distribution over the cells of the matrix. It works in positions.
+    """A trace, read as a distribution over the cells of the table. It works in positions.
 
     Parameters
     ----------
@@ -45,22 +50,38 @@ class Posterior(Trace):
     ) -> None:
         super().__init__(idata, cores)
         self._limits: dict[str, xr.Variable] = {}
+        plain = self.description.treatment
+        self.treatment = (
+            Treatment.from_plain(plain) if plain else Treatment.plain(self.description.family)
+        )
         if observations is not None:
-            if observations.shape != self.shape:
+            (m, n), quantities = observations.shape, self.treatment.quantities
+            width = len(quantities) if self.treatment.kind == VARIABLES else self.shape[1]
+            if (m, n) != (self.shape[0], width):
                 raise ValueError(
-                    f"The trace is of a {self.shape} matrix, and the data of {observations.shape}."
+                    f"The trace is of a {self.shape[0], width} matrix, and the data of {m, n}."
                 )
             self.observations = observations
 
     @cached_property
     def observations(self) -> Observations:
-        """The training data, in its own units."""
+        """The training table, in its own units."""
         values = self.family.decode(np.asarray(self.idata["observed_data"]["x"]), self.constant)
-        cells = (np.asarray(self.constant(f"{dim}_index"), np.int32) for dim in ("row", "col"))
-        rows, cols = cells
+        rows, cols = (np.asarray(self.constant(f"{dim}_index"), np.int32) for dim in ("row", "col"))
+        heads = self.distribution(slice(1))(None, None, cols).heads
         indexes = self.idata["posterior"].to_dataset()
         labels = (indexes.get_index("row"), indexes.get_index("col"))
-        return Observations(rows, cols, values, *labels)
+        return self.treatment.table(Observations(rows[heads], cols[heads], values, *labels))
+
+    @cached_property
+    def fitted(self) -> Observations:
+        """Those of the `observations` that the model was shown."""
+        return self.treatment.fitted(self.observations)
+
+    @cached_property
+    def matrix(self) -> Observations:
+        """The `fitted` cells in the latent columns, which are those of the factors."""
+        return self.treatment.matrix(self.fitted)
 
     @property
     def family(self) -> type[Family]:
@@ -72,19 +93,36 @@ class Posterior(Trace):
         """Whether z has hand-written terms whose values the trace does not hold."""
         return self.description.has_extra_terms and INTERCEPT not in self
 
-    def replace(self, variables: Mapping[str, xr.Variable], observations: Observations) -> Self:
+    def replace(
+        self,
+        variables: Mapping[str, xr.Variable],
+        observations: Observations,
+        treatment: Treatment | None = None,
+    ) -> Self:
         """Return a copy with some variables swapped, as when one side is of new rows."""
         other = self.with_variables(variables)
+        for name in "fitted", "matrix":
+            vars(other).pop(name, None)
         other.observations, other._limits = observations, {}
+        other.treatment = dataclasses.replace(treatment or self.treatment, drops_copies=False)
+        if treatment and treatment.kind == VARIABLES:
+            other.description = dataclasses.replace(
+                self.description, family=family_of(treatment).name
+            )
         return other
 
-    def distribution(self, draws: slice = ALL) -> Callable[[np.ndarray, np.ndarray, Any], Family]:
-        """Return the likelihood, as a function of z, the noise levels and the cells' columns."""
-        family = self.family
-        names = family.given_names()
-        given = {name: np.array(self.values(name, draws), np.float64) for name in names}
+    def given(self, draws: slice = ALL) -> dict[str, np.ndarray]:
+        """Read the family's variables. Constants are repeated for each draw, without a copy."""
+        values = {name: self.values(name, draws) for name in self.family.given_names()}
+        return {
+            n: np.asarray(v, np.float64) if v.dtype.kind == "f" else v for n, v in values.items()
+        }
+
+    def distribution(self, draws: slice = ALL) -> Callable[[Any, Any, Any], Family]:
+        """Return the likelihood, as a function of z, the noise levels and the latent columns."""
+        family, given = self.family, self.given(draws)
         loc, scale = self.constant("loc")[:, None], self.constant("scale")[:, None]
-        return lambda z, sd, cols: family(z, sd, loc[cols], scale[cols], given)
+        return lambda z, sd, cols: family(z, sd, loc[cols], scale[cols], given, cols)
 
     def check_takes_limits(self, lower: Any, upper: Any) -> None:
         """Refuse censoring limits for new cells if the model has no censoring."""
@@ -93,7 +131,7 @@ class Posterior(Trace):
 
     def limits(self, cells: Any) -> list[np.ndarray]:
         """Return the lower and upper limits of some training cells, infinite if there are none."""
-        cols = self.observations.cols[cells]
+        cols = self.fitted.cols[cells]
         return [
             limit.values[cells] if limit.dims == ("cell",) else limit_at(limit, cols)
             for limit in map(self.limit, SIDES)
@@ -128,8 +166,7 @@ class Posterior(Trace):
 
     def at_observed(self, cells: Any = ALL, draws: slice = ALL, extra: Extra = None) -> Family:
         """Return the distribution of some training cells as recorded, censoring included."""
-        cols = self.observations.cols[cells]
-        predictive = self.at(self.observations.rows[cells], cols, draws, extra)
+        predictive = self.at(self.fitted.rows[cells], self.fitted.cols[cells], draws, extra)
         return self.censor(predictive, *self.limits(cells))
 
     def censor(self, predictive: Family, lower: np.ndarray, upper: np.ndarray) -> Family:
@@ -187,6 +224,13 @@ class Posterior(Trace):
         i, j = np.asarray(rows), np.asarray(cols)
         if i.ndim != 1 or i.shape != j.shape:
             raise ValueError("rows and cols must be one-dimensional and of one length.")
+        treatment = self.treatment
+        if not (is_modelled := treatment.is_modelled(j)).all():
+            col = j[is_modelled.argmin()]
+            raise ValueError(
+                f"The column {show(self.observations.col_labels[col])} was left out of the model "
+                f"({treatment.quantities[col].note}). To model it, name its family in `likelihood`."
+            )
         add_extra = self.extra_terms(extra, i, j)
         family, samples = self.distribution(draws), len(range(self.samples)[draws])
         if whole:
@@ -197,17 +241,26 @@ class Posterior(Trace):
             # Large draws, which may be on disk, get larger passes so that they are read less often.
             wanted = min(self.sample_bytes * samples // 4, _memory.available() // 8)
             span = max(wanted, _PASS_BYTES) // (samples * self.factor_dtype.itemsize + 32)
+            span = max(int(span / treatment.widths[treatment.owners(j)].mean()), 1) if len(j) else 1
             order, piece = np.argsort(i, kind="stable"), max(_PIECE // samples, 1)
 
         def one_pass(cells: np.ndarray) -> list[Piece]:
-            latent = LatentCells(self, i[cells], j[cells], draws, threads or self.cores)
+            if treatment.kind == VARIABLES and not whole:  # A column's cells share their margin.
+                cells = cells[np.argsort(j[cells], kind="stable")]
+            owners, cols = treatment.expand(j[cells])
+            numbers, starts = (
+                cells[owners],
+                np.append(0, treatment.widths[treatment.owners(j[cells])].cumsum()),
+            )
+            latent = LatentCells(self, i[numbers], cols, draws, threads or self.cores)
 
             def cut(part: slice) -> Piece:
                 def build() -> Family:
-                    z = latent.z(part)
+                    own = slice(starts[part.start], starts[min(part.stop, len(cells))])
+                    z = latent.z(own)
                     if add_extra:
-                        z += add_extra(cells[part])[:, draws]
-                    return family(z, latent.sd(part), j[cells[part]])
+                        z += add_extra(numbers[own])[:, draws]
+                    return family(z, latent.sd(own), cols[own])
 
                 return cells[part], build
 

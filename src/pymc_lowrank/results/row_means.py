@@ -67,7 +67,7 @@ def _sum_by_draw(posterior: Posterior, rows: Any, shape: tuple[int, int]) -> np.
         loc, scale = np.zeros_like(loc), np.ones_like(scale)
 
     def add(block: slice) -> None:
-        given = {n: posterior.values(n, block) for n in family.given_names()}
+        given = posterior.given(block)
         left, right = posterior.factors(block, rows)
         row_offset, col_offset = _by_side(posterior, "offset", 0, block, rows, shape)
         # The offsets enter the product as two more components.

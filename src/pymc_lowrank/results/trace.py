@@ -9,12 +9,13 @@ import xarray as xr
 
 from pymc_lowrank import _memory
 from pymc_lowrank.graphs import recipes
-from pymc_lowrank.models.description import DESCRIPTION, Description
+from pymc_lowrank.models.defaults import DESCRIPTION
+from pymc_lowrank.models.description import Description
 from pymc_lowrank.results.old_traces import describe_by_traits
 
 ALL = slice(None)
 # Arrays come out with their axes in this order, whatever order the model declared.
-_LEADING = ("chain", "draw", "row", "col", "row_feature", "col_feature", "component")
+_LEADING = ("chain", "draw", "row", "col", "row_feature", "col_feature", "class", "component")
 _BLOCK_BYTES = 1 << 25
 
 

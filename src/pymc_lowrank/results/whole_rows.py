@@ -9,7 +9,9 @@ from scipy import sparse
 
 from pymc_lowrank import _memory
 from pymc_lowrank._checks import check_count
+from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.likelihoods import Family
+from pymc_lowrank.results.columns import are_classes, are_numbers, likeliest
 from pymc_lowrank.results.extra import Extra
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.row_means import row_means
@@ -24,8 +26,34 @@ def _blocks(count: int, width: int, cells: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, count, step))
 
 
-def _grid(rows: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.repeat(rows, width), np.tile(np.arange(width, dtype=np.int32), len(rows))
+def _grid(rows: np.ndarray, cols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.repeat(rows, len(cols)), np.tile(cols.astype(np.int32), len(rows))
+
+
+def _holes(posterior: Posterior, is_wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the missing cells of some columns, a block of rows at a time."""
+    data = posterior.observations
+    seen = _seen(data)
+    for block in _blocks(*data.shape, _CELL_BLOCK):
+        rows, cols = np.nonzero(is_wanted & ~seen[block].toarray())
+        if len(rows):
+            yield rows + block.start, cols
+
+
+def _seen(data: Observations) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(data), bool), (data.rows, data.cols)), data.shape)
+
+
+def _has_row_means(posterior: Posterior, extra: Extra) -> bool:
+    """Tell whether the means of whole rows can be had from matrix products."""
+    is_plain = extra is None and not posterior.description.has_extra_terms
+    is_alike = posterior.family.has_block_mean(posterior.given(slice(1)))
+    return (
+        is_plain
+        and is_alike
+        and posterior.treatment.is_one_to_one
+        and bool(are_numbers(posterior).all())
+    )
 
 
 def _check_extra(extra: Extra) -> None:
@@ -38,8 +66,8 @@ def scores(
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield the posterior mean, or a quantile, of whole rows, a block of `rows` at a time."""
     _check_extra(extra)
-    width = posterior.shape[1]
-    if quantile is None and extra is None and not posterior.description.has_extra_terms:
+    width, cols = posterior.observations.shape[1], np.flatnonzero(are_numbers(posterior))
+    if quantile is None and _has_row_means(posterior, extra):
         for block in _blocks(len(rows), width, _PRODUCT_BLOCK):
             picked = rows[block]
             run = slice(picked[0], picked[-1] + 1) if (np.diff(picked) == 1).all() else picked
@@ -50,11 +78,15 @@ def scores(
         return cells.average() if quantile is None else cells.summary([quantile], noise)[:, 2]
 
     for block in _blocks(len(rows), width, _CELL_BLOCK):
-        yield block, posterior.map(score, *_grid(rows[block], width), ALL, extra).reshape(-1, width)
+        table = np.full((len(rows[block]), width), -np.inf)
+        table[:, cols] = posterior.map(score, *_grid(rows[block], cols), ALL, extra).reshape(
+            len(table), -1
+        )
+        yield block, table
 
 
 def _require_tables(posterior: Posterior, count: int) -> None:
-    m, n = posterior.shape
+    m, n = posterior.observations.shape
     per_cell = 16 if posterior.observations.layout["kind"] == "sparse" else 8
     tables = "A full table" if count == 1 else f"{count} full tables"
     advice = "Use `predict` for the cells you need, or `top_n`."
@@ -62,11 +94,18 @@ def _require_tables(posterior: Posterior, count: int) -> None:
 
 
 def impute(posterior: Posterior, extra: Extra) -> Any:
-    """Fill the missing cells with their posterior means."""
+    """Fill the missing cells with their posterior means, or with their likeliest levels."""
+    _check_extra(extra)
     _require_tables(posterior, 1)
-    table = np.empty(posterior.shape)
-    for block, means in scores(posterior, np.arange(len(table)), None, False, extra):
-        table[block] = means
+    table, is_class = np.full(posterior.observations.shape, np.nan), are_classes(posterior)
+    if _has_row_means(posterior, extra):
+        for block, means in scores(posterior, np.arange(len(table)), None, False, extra):
+            table[block] = means
+    else:
+        for cells in _holes(posterior, are_numbers(posterior) & ~is_class):
+            table[cells] = posterior.map(lambda at, _: at.average(), *cells, ALL, extra)
+    for cells in _holes(posterior, is_class) if is_class.any() else ():
+        table[cells] = likeliest(posterior, *cells, extra)
     return posterior.observations.fill(table, copy=False)
 
 
@@ -77,14 +116,18 @@ def imputations(
     check_count("The number of imputations, one a draw,", count, most=posterior.samples)
     _check_extra(extra)
     _require_tables(posterior, count)
-    m, n = posterior.shape
-    step = posterior.samples // count  # as far apart, and so as independent, as they can be
-    draws = slice(step - 1, count * step, step)
-    tables = np.empty((count, m * n))
-    for block in _blocks(m, n, _CELL_BLOCK):
-        for cells, predictive in posterior.chunks(*_grid(np.arange(m)[block], n), draws, extra):
-            tables[:, block.start * n + cells] = predictive.sample(rng).T
-    return [posterior.observations.fill(table.reshape(m, n), copy=False) for table in tables]
+    data, draws = posterior.observations, spaced(posterior, count)
+    tables = np.full((count, *data.shape), np.nan)
+    for rows, cols in _holes(posterior, posterior.treatment.is_modelled(np.arange(data.shape[1]))):
+        for cells, predictive in posterior.chunks(rows, cols, draws, extra):
+            tables[:, rows[cells], cols[cells]] = predictive.sample(rng).T
+    return [data.fill(table, copy=False, drawn=True) for table in tables]
+
+
+def spaced(posterior: Posterior, count: int) -> slice:
+    """Pick samples that are as far apart, and so as independent, as they can be."""
+    step = posterior.samples // count
+    return slice(step - 1, count * step, step)
 
 
 def top_n(
@@ -97,7 +140,7 @@ def top_n(
     """List the `n` highest scores of each of `rows`, given their scores by block."""
     data = posterior.observations
     n = min(n, data.shape[1])
-    seen = sparse.csr_array((np.ones(len(data), bool), (data.rows, data.cols)), data.shape)
+    seen = _seen(data)
     best, values = np.empty((len(rows), n), np.intp), np.empty((len(rows), n))
     for block, table in blocks:
         if exclude_seen:

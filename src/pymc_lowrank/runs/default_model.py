@@ -1,10 +1,18 @@
 """The model that ``model="auto"`` stands for. `benchmarks/defaults.py` is the evidence."""
 
+import warnings
 from typing import Any
 
+from pymc_lowrank._warnings import DataWarning
+from pymc_lowrank.data.kinds import SHARED, VARIABLES
+from pymc_lowrank.data.links import blocks
 from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.data.treatment import Treatment
 from pymc_lowrank.graphs.evaluation import Formula, start_point
 from pymc_lowrank.inference import LowRankGibbs
+from pymc_lowrank.inference.gibbs.collapse import MOST_COLUMNS
+from pymc_lowrank.likelihoods import PLAIN
+from pymc_lowrank.likelihoods.choice import family_of
 from pymc_lowrank.models.defaults import is_like_ratings
 from pymc_lowrank.runs import model_choice
 from pymc_lowrank.runs.console import log
@@ -12,13 +20,20 @@ from pymc_lowrank.runs.console import log
 # Below this share of the data's spread, noise is too small to hide BPMF's spare components.
 _QUIET = 0.3
 _PILOT_RANK, _PILOT_SWEEPS, _PILOT_CELLS = 16, 30, 2_000_000
+_MIXTURE_ROWS = 100
 _ADAPTIVE_PRIORS = {"d", "a", "b"}
 
 
-def choose(observations: Observations, options: dict[str, Any], truncation: int) -> dict[str, Any]:
+def choose(
+    observations: Observations, treatment: Treatment, options: dict[str, Any], truncation: int
+) -> dict[str, Any]:
     """Put a model's name in place of "auto", with the mask features that go with it on ratings."""
-    is_paper = options.get("defaults") == "paper"
-    if is_paper or not (is_like_ratings(observations) and _is_noisy(observations)):
+    is_paper, fitted = options.get("defaults") == "paper", treatment.fitted(observations)
+    if treatment.kind == VARIABLES and not is_paper:
+        return options | {
+            "model": "mixture" if _suits_a_mixture(treatment, fitted, options) else "adaptive"
+        }
+    if is_paper or not (is_like_ratings(fitted) and _is_noisy(fitted)):
         return options | {"model": "adaptive"}
     chosen = {"mask_features": True} | options | {"model": "bpmf"}
     if names := sorted(_ADAPTIVE_PRIORS.intersection(options.get("priors") or ())):
@@ -32,6 +47,21 @@ def choose(observations: Observations, options: dict[str, Any], truncation: int)
             chosen["mask_features"] = False
             log.info("The mask features are left out, as the element-wise scheme cannot use them.")
     return chosen
+
+
+def _suits_a_mixture(treatment: Treatment, fitted: Observations, options: dict[str, Any]) -> bool:
+    """Tell a table whose rows can form classes, and options that a mixture can take."""
+    matrix = treatment.matrix(fitted)
+    has_features = options.get("row_features") is not None or options.get("mask_features")
+    return (
+        matrix.shape[0] >= _MIXTURE_ROWS
+        and matrix.shape[1] <= MOST_COLUMNS
+        and options["scheme"] == "blocked"
+        and family_of(treatment).targets != "linked"
+        and not (has_features or "d" in (options.get("priors") or ()))
+        # Between blocks that share no row, classes would invent a relation.
+        and blocks(matrix.rows, matrix.cols, matrix.shape) is None
+    )
 
 
 def _is_blocked(observations: Observations, options: dict[str, Any], truncation: int) -> bool:
@@ -48,7 +78,16 @@ def _is_noisy(data: Observations) -> bool:
         data = data.subset(data.rows % every == data.rows[0] % every)
     if data.is_constant:
         return False
-    plain = {"model": "bpmf", "chains": 1, "noise": "shared"}
-    model = model_choice.build(data, plain, _PILOT_RANK)
+    plain = {
+        "model": "bpmf",
+        "chains": 1,
+        "noise": "shared",
+        "likelihood": PLAIN,
+        "columns": SHARED,
+    }
+    # The pilot sees numbers alone, and the warnings about them are left to the real model.
+    data = Observations(data.rows, data.cols, data.values, data.row_labels, data.col_labels)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        model = model_choice.build(data, plain | {"outliers": "keep"}, _PILOT_RANK)
     point, _ = LowRankGibbs(model=model, sweeps=_PILOT_SWEEPS, rng=0).step(start_point(model))
     return Formula(model.replace_rvs_by_values([model["sigma"]])).one(point) > _QUIET

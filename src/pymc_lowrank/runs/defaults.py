@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.diagnostics import Rank
-from pymc_lowrank.inference.gibbs.collapse import kernel_seconds
+from pymc_lowrank.inference.gibbs.collapse import collapse_seconds
 from pymc_lowrank.likelihoods import Family
 
 # With max_rank=None, the truncations tried in turn while the data fills them.
@@ -58,7 +58,8 @@ def sweep_seconds(
     per_cell = 5e-9 + 22e-12 * rank * block + family.seconds(rank)
     per_line = 100e-9 * rank + 4e-12 * rank * block**2
     fixed = 6e-3 if has_mask_features else 3e-3
-    fixed += 2 * kernel_seconds(observations.shape, len(observations), family)
+    fixed += 1e-3 * len(getattr(family, "members", [family] * bool(family.table_names)))
+    fixed += collapse_seconds(observations.shape, len(observations), rank, family)
     return fixed + per_cell * len(observations) + per_line * sum(observations.shape)
 
 

@@ -37,6 +37,11 @@ def _expressions(model: pm.Model) -> dict[str, Any]:
     for rv in [rv for rv in model.free_RVs if isinstance(op_of(rv), pm.MvNormal.rv_type)]:
         named |= zip((f"{rv.name}'s mean", f"{rv.name}'s covariance"), parameters(rv), strict=True)
         terms.remove(rv)
+    for rv in [rv for rv in model.free_RVs if isinstance(op_of(rv), pm.Mixture.rv_type)]:
+        weights, *components = parameters(rv)
+        parts = [weights, *(part for component in components for part in parameters(component))]
+        named |= {f"parameter {i} of {rv.name}": part for i, part in enumerate(parts)}
+        terms.remove(rv)
     densities = model.logp(terms, jacobian=False, sum=False) if terms else []
     values = model.replace_rvs_by_values(list(named.values()))
     return dict(zip([*named, *map(str, terms)], [*values, *densities], strict=True))

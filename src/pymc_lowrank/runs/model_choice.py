@@ -9,6 +9,7 @@ import xarray as xr
 from pymc.backends.arviz import find_observations
 
 from pymc_lowrank import _memory, models
+from pymc_lowrank.data.kinds import VARIABLES
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.inference.recorder import constants
 from pymc_lowrank.models.defaults import Defaults, as_recorded, choices_of
@@ -17,6 +18,7 @@ from pymc_lowrank.models.structure import UnsupportedModelError, likelihood_of
 type ModelChoice = str | pm.Model | Callable[[Observations], pm.Model]
 
 AUTO = "auto"
+_OTHER_DATA = "The model was built on other data than was passed with it."
 # Of a fit's options, those that are not for the model's builder.
 RUN_OPTIONS = (
     *("model", "max_rank", "draws", "tune", "sweeps", "chains", "random_seed"),
@@ -74,6 +76,14 @@ def resolved(options: dict[str, Any], model: pm.Model) -> dict[str, Any]:
     return options | {name: value for name, value in chosen.items() if options.get(name) is None}
 
 
+def matrix_of(model: pm.Model, observations: Observations) -> Observations:
+    """Lay a table out as a model of it does."""
+    treatment = model["x"].tag.treatment
+    if treatment.kind == VARIABLES and len(treatment.quantities) != observations.shape[1]:
+        raise ValueError(_OTHER_DATA)
+    return treatment.matrix(treatment.fitted(observations))
+
+
 def own(model: ModelChoice, observations: Observations) -> pm.Model:
     """Return the user's model, having checked that it is a low-rank model of this data."""
     assert not isinstance(model, str)
@@ -88,12 +98,13 @@ def own(model: ModelChoice, observations: Observations) -> pm.Model:
             "with NUTS. For a `Fit`, write the distribution as a `likelihoods.Family`, and pass "
             "that to `models.Cells`."
         ) from None
-    data = constants(built)
+    data, matrix = constants(built), matrix_of(built, observations)
+    heads = built["x"].tag.treatment.heads(built["x"].tag.treatment.fitted(observations).cols)
     values = family.decode(find_observations(built)["x"], data.__getitem__)
     if not (
-        np.array_equal(data["row_index"], observations.rows)
-        and np.array_equal(data["col_index"], observations.cols)
-        and np.array_equal(values, observations.values)
+        np.array_equal(data["row_index"], matrix.rows)
+        and np.array_equal(data["col_index"], matrix.cols)
+        and np.array_equal(values, matrix.values[heads])
     ):
-        raise ValueError("The model was built on other data than was passed with it.")
+        raise ValueError(_OTHER_DATA)
     return built

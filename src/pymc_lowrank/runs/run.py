@@ -88,7 +88,7 @@ class Run:
         self.truncation = self._recorder.template.sizes["component"]
         family, has_masks = likelihood_of(model)[0], bool(options.get("mask_features"))
         self._sweep_seconds = defaults.sweep_seconds(
-            observations, self.truncation, family, has_masks
+            model_choice.matrix_of(model, observations), self.truncation, family, has_masks
         )
         cores = resources.cores or available_cores()
         if self._sweep_seconds < defaults.SMALL_SWEEP_SECONDS:

@@ -42,7 +42,9 @@ class Augmentation:
         }
         self.priors = {rv.name: symbols.formula(*parameters(rv)) for rv in structure.family_own}
         evidence = self.family.evidence({name: symbols.of(model[name]) for name in names})
-        self.free = [Hyperparameters(symbols, name, evidence) for name in self.family.parameters]
+        self.free = {
+            name: Hyperparameters(symbols, name, evidence) for name in self.family.parameters
+        }
         self.spectrum = None
         if structure.spectrum is not None and self.family.targets == "linked":
             self.spectrum = Conditional(symbols, structure.spectrum)
@@ -55,18 +57,21 @@ class Augmentation:
             raise ValueError("The observed x holds a value that is not finite.")
         self.x, self.data_rms = x[:, None], 1.0
         self._targets: list[SideTargets] | None = None
+        self.memo: dict[str, Any] = {}
         if self.family.is_scaled:
             loc, scale = self._units()
             self.data_rms = float(np.linalg.norm((self.x - loc) / scale)) / len(x) ** 0.5 or 1.0
 
     def _units(self) -> list[np.ndarray]:
-        cols = self.latent.cols
-        return [(part.take(cols) if np.ptp(part) else part[:1])[:, None] for part in self._scaling]
+        if "units" not in self.memo:
+            cols, scaling = self.latent.cols, self._scaling
+            self.memo["units"] = [(p.take(cols) if np.ptp(p) else p[:1])[:, None] for p in scaling]
+        return self.memo["units"]
 
     def cells(self, state: State, z: np.ndarray) -> Family:
         """Give the distribution of the observed cells, as that of a single draw."""
         sd, (loc, scale) = self.noise.sds(state, self.latent.rows, self.latent.cols), self._units()
-        return self.family(z, sd, loc, scale, self.parameters(state))
+        return self.family(z, sd, loc, scale, self.parameters(state), self.latent.cols)
 
     def parameters(self, state: State) -> dict[str, np.ndarray]:
         """Read the family's variables, as those of a single draw."""
@@ -105,6 +110,7 @@ class _Turn:
         self._shared, self.state, self._rng = shared, state, rng
         self.progress, self.is_warming_up = progress, progress < _WARM_UP
         self.data_rms, self.sigma_is_free = shared.data_rms, shared.noise.is_free
+        self.memo = shared.memo
 
     def refresh(self, cells: Any) -> Any:
         return replace(cells, **vars(self._shared.cells(self.state, cells.z)))
@@ -114,15 +120,17 @@ class _Turn:
 
     def slice(self, statistics: dict[str, np.ndarray]) -> None:
         self.state |= statistics
-        for group in self._shared.free:
+        for group in self._shared.free.values():
             group.update(self.state, self._rng)
 
     def metropolis(self, cells: Any, logpdf: Callable) -> Any:
         def under(state: State) -> Family:
             return replace(cells, given=self._shared.parameters(state))
 
-        for group in self._shared.free:
-            self._walk(group.conditionals, lambda state: logpdf(under(state)).sum())
+        for name in cells.parameters:
+            self._walk(
+                self._shared.free[name].conditionals, lambda state: logpdf(under(state)).sum()
+            )
         return under(self.state)
 
     def _walk(self, priors: list[Conditional], log_likelihood: Callable, masks: Any = None) -> None:
@@ -159,8 +167,13 @@ class _Turn:
         if dim is None:
             self._walk(noise.scale.conditionals, lambda s: shared.cells(s, cells.z).logpdf(x).sum())
         else:
-            name, (shape, scale) = noise.priors[dim].name, noise.priors[dim].parameters(self.state)
+            name, (shape, rate) = (
+                noise.priors[dim].name,
+                noise.priors[dim].shape_and_rate(self.state, self._rng),
+            )
             rows, old = shared.latent.rows if dim == "row" else shared.latent.cols, self.state[name]
-            new = step_precisions(cells, x, rows, old[:, None], shape, 1 / scale, self._rng)
+            new = step_precisions(
+                cells, x, rows, old[:, None], shape, np.reshape(rate, (-1, 1)), self._rng
+            )
             self.state[name] = new[:, 0]
         return self.refresh(cells)

@@ -1,228 +1,267 @@
-"""Collapsed Gibbs for a narrow, nearly full table: the row factors are integrated out.
+"""Collapsed Gibbs for a narrow table: the row factors are integrated out.
 
-With few columns the data hardly tells components from noise or from offsets, so plain Gibbs mixes
-slowly. Here the missing cells are drawn, and `kernels.collapsed` then updates the columns. It
-proposes under simpler priors, and a Metropolis-Hastings step corrects for them. "Rows" are the
-longer side, so for a wide table they are its columns.
+With few columns the data hardly tells components from noise, or a row's factors from its hidden
+values and its class, so plain Gibbs mixes slowly. `kernels.collapsed` moves the columns under
+Gaussian priors, and a Metropolis-Hastings step corrects for any that only stand in. "Rows" are the
+longer side or the one with classes, so for a wide table they are its columns.
 """
 
-import math
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from pymc_lowrank.data.observations import number_cells
 from pymc_lowrank.graphs.queries import parameters
-from pymc_lowrank.inference.gibbs.conditional import Conditional
-from pymc_lowrank.inference.gibbs.generic import accept
+from pymc_lowrank.inference.gibbs.conditional import lone_scale
+from pymc_lowrank.inference.gibbs.dense import DenseCells
+from pymc_lowrank.inference.gibbs.generic import accept, random_step
 from pymc_lowrank.inference.gibbs.latent import Latent
 from pymc_lowrank.inference.gibbs.noise import NoiseLevels
 from pymc_lowrank.inference.gibbs.regression import SideTargets
-from pymc_lowrank.inference.gibbs.sides import GaussianUpdate, SideUpdate
-from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum
+from pymc_lowrank.inference.gibbs.sides import MixtureUpdate
+from pymc_lowrank.inference.gibbs.stand_ins import Factors, StandIns
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
+from pymc_lowrank.kernels import marginal
 from pymc_lowrank.kernels.collapsed import Columns, Table, scan_columns
-from pymc_lowrank.kernels.normals import standard_normals
 from pymc_lowrank.likelihoods import Family
-from pymc_lowrank.models.structure import MatchedSide
 
 # Beyond these limits the move costs more time, or memory, than it saves.
-MOST_COLUMNS, MOST_CELLS, LEAST_OBSERVED = 100, 4_000_000, 0.4
-# The move gets about as long as the rest of a sweep takes: a fixed time, plus some per cell.
-_SECONDS, _SECONDS_PER_CELL = 5e-4, 25e-9
+MOST_COLUMNS, LEAST_OBSERVED, _MOST_BYTES = 150, 0.25, 3e8
+# On average a sweep may spend this long on it: a fixed time, plus some for each observed cell.
+_SECONDS, _SECONDS_PER_CELL = 5e-3, 25e-9
+# With less noise than this, next to the signal, taking a column out would lose too many digits.
+_LEAST_NOISE = 1e-9
 
 
-class _Factors(NamedTuple):
-    """One side's factors under a Gaussian prior."""
-
-    values: np.ndarray
-    precision: np.ndarray
-    mean: np.ndarray | None
+def _move_seconds(shape: tuple[int, ...], rank: int) -> float:
+    # A formula and not the clock, so that a seed gives the same draws on any machine.
+    return max(shape) * (min(shape) * (40e-9 + 4e-9 * rank + 0.15e-9 * rank**2) + 0.1e-9 * rank**3)
 
 
-def kernel_seconds(shape: tuple[int, ...], observed: int, family: type[Family]) -> float:
-    """Give the time that the kernel gets in each sweep, or zero if the data does not suit it."""
-    cells = math.prod(shape)
-    suits = 1 < min(shape) <= MOST_COLUMNS and cells <= min(observed / LEAST_OBSERVED, MOST_CELLS)
-    is_gaussian = family.targets in ("data", "unweighted")
-    return _SECONDS + _SECONDS_PER_CELL * cells if suits and is_gaussian else 0.0
+def share_of_sweeps(
+    shape: tuple[int, ...], observed: int, rank: int, family: type[Family]
+) -> float:
+    """Give the share of sweeps that make the move, which is zero if the data does not suit it."""
+    suits = 1 < min(shape) <= MOST_COLUMNS and observed >= LEAST_OBSERVED * shape[0] * shape[1]
+    suits &= 8 * max(shape) * ((rank + 2) ** 2 + 8 * min(shape)) <= _MOST_BYTES
+    if not (
+        suits
+        and family.has_gaussian_noise()
+        and family.targets in ("data", "unweighted", "weighted")
+    ):
+        return 0.0
+    return min((_SECONDS + _SECONDS_PER_CELL * observed) / _move_seconds(shape, rank), 1.0)
 
 
-def _has_shared_prior(symbols: Symbols, side: MatchedSide) -> bool:
-    """Tell a side whose rows all have one prior and one noise level."""
-    return f"{side.prior.axis.dim}_noise" not in symbols.model.named_vars and not any(
-        any(features is not None for features, _ in rows.regressions)
-        or any(term.ndim > rows.wide for term in rows.known)
-        for rows in side.gaussians
-    )
+def collapse_seconds(
+    shape: tuple[int, ...], observed: int, rank: int, family: type[Family]
+) -> float:
+    """Predict what the move adds to a sweep."""
+    share = share_of_sweeps(shape, observed, rank, family)
+    return share and share * (5e-4 + _move_seconds(shape, rank))
 
 
-def _is_lone_scale(symbols: Symbols, name: str, child: str) -> bool:
-    """Tell a positive number that has no random parents and enters `child` alone."""
-    model, structure = symbols.model, symbols.structure
-    rv = model.named_vars.get(name)
-    if rv not in structure.hyperparameters or rv.ndim or structure.graph.of(rv.owner.inputs):
-        return False
-    is_log = getattr(model.rvs_to_transforms[rv], "name", None) == "log"
-    return is_log and structure.graph.children(rv) == [model[child]]
+@dataclass
+class _Rows:
+    """The rows' problem: what the columns say of each, and its prior among the `priors`."""
+
+    table: Table
+    columns: Columns
+    priors: np.ndarray
+    which: np.ndarray
+    linear: np.ndarray | None  # the prior's linear term, where each row has its own
+
+    def likelihoods(self) -> np.ndarray:
+        precisions = self.table.weights / self.columns.variances[:, None]
+        targets = self.table.values - self.columns.offsets[:, None]
+        packed = marginal.bordered_likelihoods(self.columns.factors, precisions, targets)
+        if self.linear is not None:
+            packed[-1 - len(self.linear) : -1] += self.linear
+        return packed
 
 
 class Collapse:
     """The move, for one model. Use `of`, which knows when it applies."""
 
-    def __init__(self, symbols: Symbols, latent: Latent, noise: NoiseLevels, long: int) -> None:
-        self._latent, self._noise, self._long = latent, noise, long
+    def __init__(
+        self, symbols: Symbols, latent: Latent, noise: NoiseLevels, long: int, share: float
+    ) -> None:
+        self.share, self._noise, self._long = share, noise, long
         self._rows, self._cols = latent.sides[long], latent.sides[1 - long]
-        self._shape = m, n = latent.shape[long], latent.shape[1 - long]
-        index = latent.indexes[long]
-        self._cells = np.repeat(np.arange(m), index.counts) * n + index.indices
-        self._holes = np.flatnonzero(np.bincount(self._cells, minlength=m * n) == 0)
-        self._hole_cols = self._holes % n
-        self._seconds = kernel_seconds(latent.shape, len(latent.rows), symbols.structure.family)
-        self._scales = [noise.sigma_prior if _is_lone_scale(symbols, "sigma", "x") else None, None]
-        if self._rows.offset:
-            offset, named = self._rows.offset.name, symbols.model.named_vars
-            sd = parameters(named[offset])[1]
-            if _is_lone_scale(symbols, sd.name, offset):
-                self._scales[1] = Conditional(symbols, sd)
+        self._spectrum, self._dense = latent.spectrum, DenseCells(latent, long)
+        self._counts = latent.indexes[1 - long].counts
+        self._scales = [
+            lone_scale(symbols, symbols.model["sigma"], "x") if noise.is_free else None,
+            None,
+        ]
+        if self._rows.offset and not self._rows.offset.regressions:
+            offset = self._rows.offset.name
+            self._scales[1] = lone_scale(symbols, parameters(symbols.model[offset])[1], offset)
 
     @classmethod
-    def of(cls, symbols: Symbols, latent: Latent, noise: NoiseLevels) -> "Collapse | None":
-        """Make the move, if the table is narrow and full enough and its rows are all alike."""
+    def of(
+        cls, symbols: Symbols, latent: Latent, noise: NoiseLevels, rank: int
+    ) -> "Collapse | None":
+        """Make the move, if the table is narrow and full enough."""
         structure, cells = symbols.structure, len(latent.rows)
+        has_classes = [isinstance(side, MixtureUpdate) for side in latent.sides]
+        long = has_classes.index(True) if any(has_classes) else int(np.argmax(latent.shape))
+        long = 0 if noise.owners is not None else long
+        shape = latent.shape[long], latent.shape[1 - long]
         if (
-            not kernel_seconds(latent.shape, cells, structure.family)
-            or structure.has_ball_features
-            or len({type(side.prior) for side in structure.sides}) > 1
+            shape[1] > MOST_COLUMNS
+            or not (share := share_of_sweeps(shape, cells, rank, structure.family))
+            or not StandIns.suits(latent.sides[long], latent.sides[1 - long])
             or number_cells(latent.rows, latent.cols, latent.shape[1])[1] < cells
         ):
             return None
-        for long, side in enumerate(structure.sides):
-            if latent.shape[long] == max(latent.shape) and _has_shared_prior(symbols, side):
-                return cls(symbols, latent, noise, long)
-        return None
+        return cls(symbols, latent, noise, long, share)
 
     def __call__(
         self, state: State, targets: list[SideTargets], floor: float, rng: np.random.Generator
     ) -> None:
-        """Make the move, given Gaussian targets and the `floor` on each squared error."""
-        own = targets[self._long]
-        spectrum, rows, cols = self._latent.spectrum, self._rows, self._cols
-        if not isinstance(spectrum, FreeSpectrum):
-            parts = _gaussian(state, rows), _gaussian(state, cols)
-            trial, log_ratio, left, right = self._propose(state, *parts, own.values, floor, rng)
-            trial |= {rows.variable: left, cols.variable: right}
-        else:
-            # Write U·d·V as W Lᵀ, with W standard normal and L a scale mixture of normals.
-            (m, n), ones = self._shape, np.ones(len(state["d"]))
-            norms = np.sqrt(rng.chisquare(m + 2, len(ones)))
-            mixing = spectrum.draw_gamma_mixture(state, n, rng) * norms**2
-            before = self._weight(state, spectrum, norms, mixing)
-            parts = (
-                _Factors(rows.factors(state) * norms, ones, None),
-                _Factors(cols.factors(state) * state["d"] / norms, mixing, None),
+        """Make the move, given Gaussian targets and the `floor` on each squared error.
+
+        It may move the hidden values, so the targets are of no use after it.
+        """
+        rows, cols, own = self._rows, self._cols, targets[self._long]
+        stand_ins = StandIns(state, rows, cols, self._spectrum, rng)
+        problem, rank = (
+            self._problem(state, stand_ins, own, floor, rng),
+            stand_ins.right.values.shape[1],
+        )
+        signal = np.vecdot(problem.columns.factors, problem.columns.factors)
+        if (problem.columns.variances < _LEAST_NOISE * signal).any():
+            return
+        likelihoods, trial = problem.likelihoods(), state.copy()
+        if isinstance(rows, MixtureUpdate):
+            options = np.arange(len(problem.priors))[:, None] + 0 * problem.which
+            evidence = marginal.log_evidence(likelihoods, problem.priors, options)
+            problem.which = marginal.choose(
+                evidence + np.log(rows.classes.parameters(state)[0])[:, None], rng
             )
-            trial, log_ratio, left, right = self._propose(state, *parts, own.values, floor, rng)
-            squares = [np.einsum("ik,ik->k", side, side) for side in (left, right)]
-            norms, lengths = np.sqrt(squares + rng.chisquare(2, (2, len(ones))) / [ones, mixing])
-            trial |= {rows.variable: (left / norms).T, cols.variable: (right / lengths).T}
-            trial["d"] = norms * lengths
-            log_ratio += self._weight(trial, spectrum, norms, mixing) - before
-        if accept(rng, log_ratio):
+            trial[rows.classes.key] = problem.which[: self._dense.count]
+            if not stand_ins.is_exact:  # The new classes stand even if the rest is refused.
+                state.update(trial | {rows.name: self._draw(trial, problem, likelihoods, rng)})
+
+        unseen = self._dense.unseen(own.hidden, self._noise.owners)
+        moves = ["scales", "columns"] if any(self._scales) else ["columns"]
+        for move in moves[:: rng.choice([1, -1])]:  # either way round, to be reversible
+            if move == "scales":
+                self._move_scale(trial, problem, likelihoods, stand_ins.left, floor, rng)
+            else:
+                moments = marginal.posterior_moments(likelihoods, problem.priors, problem.which)
+                scan_columns(rng, problem.table, problem.columns, unseen, rank, moments)
+            likelihoods = problem.likelihoods()
+
+        if noise := self._noise.priors.get(cols.dim):
+            precisions = self._noise.sigma(trial) ** 2 / problem.columns.variances
+            trial[noise.name] = np.where(
+                problem.table.noise_shapes > 0, precisions, state[noise.name]
+            )
+        if cols.offset:
+            trial[cols.offset.name] = problem.columns.offsets
+        if len(unseen.prior):
+            trial[own.hidden.name] = unseen.weights
+        left, right = (
+            self._draw(trial, problem, likelihoods, rng),
+            problem.columns.factors[:, :rank],
+        )
+        if stand_ins.accepts(state, trial, left, right, rng):
             state.update(trial)
 
-    def _weight(
-        self, state: State, spectrum: FreeSpectrum, norms: np.ndarray, mixing: np.ndarray
-    ) -> float:
-        """Give the log of the prior over its stand-in, where d is `norms` times V's lengths."""
-        n = self._shape[1]
-        return spectrum.weight(state, n, mixing / norms**2) + (n + 2) * np.log(norms).sum()
-
-    def _propose(
+    def _problem(
         self,
         state: State,
-        left: _Factors,
-        right: _Factors,
-        values: np.ndarray,
+        stand_ins: StandIns,
+        targets: SideTargets,
         floor: float,
         rng: np.random.Generator,
-    ) -> tuple[State, float, np.ndarray, np.ndarray]:
-        """Return new offsets and noise, their priors' log ratio, and both sides' new factors."""
-        rows, cols, rank = self._rows, self._cols, left.values.shape[1]
-        whole_rows, (row_precision, _) = rows.with_offset(state, *left)
-        whole_cols, (precision, linear) = cols.with_offset(state, *right)
-        # The kernel treats a row's offset as one more factor, standardized to N(0, 1).
-        sigma, weights = self._noise.sigma(state), self._noise.weights(state, cols.dim)
-        before = np.array([sigma, row_precision[-1, -1] ** -0.5])
-        shared = rows.offset.mean(state) if rows.offset else None
-        level = 0.0 if shared is None else shared.item()
+    ) -> _Rows:
+        rows, cols, noise, dense = self._rows, self._cols, self._noise, self._dense
+        whole_cols, (precision, linear) = cols.with_offset(state, *stand_ins.right)
+        rank, variance = stand_ins.right.values.shape[1], noise.sigma(state) ** 2
+        weights = noise.weights(state, cols.dim)
         columns = Columns(
-            np.pad(right.values, [(0, 0), (0, bool(rows.offset))], constant_values=1),
+            np.pad(
+                np.array(stand_ins.right.values, order="C"),
+                [(0, 0), (0, bool(rows.offset))],
+                constant_values=1,
+            ),
             whole_cols[:, rank:].sum(axis=1),
-            sigma**2 / (np.ones(len(whole_cols)) if weights is None else weights),
-            before.copy(),
+            variance / (np.ones(len(whole_cols)) if weights is None else weights),
         )
-        data = self._fill(whole_rows, columns, values, rng) - level
-        columns.factors[:, rank:] *= before[1]
-        row_precision, mean = np.array(row_precision), np.zeros(len(row_precision))
-        row_precision[rank:, rank:], mean[:rank] = 1, 0 if left.mean is None else left.mean
-        noise = self._noise.priors.get(cols.dim)
-        shape, scale = noise.parameters(state) if noise else (0.0, np.inf)
+        shapes, rates = np.zeros((2, len(whole_cols)))
+        if prior := noise.priors.get(cols.dim):
+            shapes[:], rates[:] = prior.shape_and_rate(state, rng)
+            shapes *= 1 if noise.owners is None else np.bincount(noise.owners)[noise.owners] == 1
         table = Table(
-            float(len(data)), _scatter_root(data), mean, row_precision,
-            np.array(precision), np.full(whole_cols.shape, 0.0 if linear is None else linear),
-            floor * self._latent.indexes[1 - self._long].counts, float(shape), 1 / float(scale),
-            (bool(self._scales[0]), bool(self._scales[1])),
+            dense.spread(targets.values), dense.weights(targets.weights, noise.weights(state, rows.dim)),
+            np.array(precision, order="C"), np.full(whole_cols.shape, 0.0 if linear is None else linear),
+            shapes, rates * variance + floor * self._counts / 2,
         )  # fmt: skip
-        scan_columns(rng, table, columns, rank, self._seconds)
+        return _Rows(table, columns, *self._priors(state, stand_ins.left))
 
-        trial, log_ratio = state.copy(), 0.0
-        for prior, step in zip(self._scales, np.log(columns.scales / before), strict=True):
-            if prior:
-                trial, change = prior.propose(trial, step)
-                log_ratio += change - step
-        if noise:
-            trial[noise.name] = columns.scales[0] ** 2 / columns.variances
-        if cols.offset:
-            trial[cols.offset.name] = columns.offsets
-        drawn = _draw_rows(table, columns, data, rng)
-        drawn[:, rank:] = level + drawn[:, rank:] * columns.scales[1]
-        return trial, log_ratio, rows.store_offset(trial, drawn), columns.factors[:, :rank]
+    def _priors(
+        self, state: State, factors: Factors
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Give the rows' priors, which of them each row has, and any linear terms of its own."""
+        which, (precision, linear) = (
+            np.zeros(self._dense.length, np.intp),
+            self._rows.with_offset(state, *factors)[1],
+        )
+        precisions, shared = precision[None], np.zeros((1, len(precision)))
+        if isinstance(self._rows, MixtureUpdate):
+            precisions, shared = self._rows.class_terms(state)
+        prior = marginal.bordered_priors(
+            precisions, np.linalg.solve(precisions, shared[..., None])[..., 0]
+        )
+        if linear is None or not np.any(linear):
+            return prior, which, None
+        by_row = np.zeros((len(precision), len(which)))
+        by_row[:, : self._dense.count] = np.atleast_2d(linear).T
+        return prior, which, by_row
 
-    def _fill(
-        self, rows: np.ndarray, columns: Columns, values: np.ndarray, rng: np.random.Generator
+    def _move_scale(
+        self, state: State, problem: _Rows, likelihoods: np.ndarray, factors: Factors, floor: float,
+        rng: np.random.Generator,
+    ) -> None:  # fmt: skip
+        """Try a Metropolis step of σ or of the sd of the rows' offsets."""
+        which = rng.choice(np.flatnonzero([bool(scale) for scale in self._scales]))
+        prior, count = self._scales[which], self._dense.count
+        assert prior
+        step = random_step(rng, 2 / self._counts.sum() ** 0.5) / 2
+        trial, log_ratio = prior.propose(state, step)
+        if which == 0:
+            variances = problem.columns.variances * np.exp(2 * step)
+            moved = replace(problem, columns=problem.columns._replace(variances=variances))
+            log_ratio -= self._counts @ (
+                step + floor * (1 / variances - 1 / problem.columns.variances) / 2
+            )
+        else:
+            priors, _, linear = self._priors(trial, factors)
+            moved = replace(problem, priors=priors, linear=linear)
+            offset: Any = self._rows.offset
+            if (level := offset.mean(state)) is not None:
+                squares = np.broadcast_to(level[:, 0] ** 2, count).sum()
+                log_ratio -= (
+                    squares * (offset.precision(trial) - offset.precision(state)).item() / 2
+                )
+        before = marginal.log_evidence(likelihoods, problem.priors, problem.which[None])
+        after = marginal.log_evidence(moved.likelihoods(), moved.priors, problem.which[None])
+        if accept(rng, log_ratio + (after - before)[0, :count].sum()):
+            state.update(trial)
+            vars(problem).update(vars(moved))
+            if which == 0:  # The prior of ψ is in units of σ², and the floor is not.
+                floors = floor * self._counts / 2
+                problem.table.noise_rates[:] = (problem.table.noise_rates - floors) * np.exp(
+                    2 * step
+                ) + floors
+
+    def _draw(
+        self, state: State, problem: _Rows, likelihoods: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Complete the table with a draw of each hole."""
-        data = rows @ columns.factors.T
-        data += columns.offsets
-        sds = np.sqrt(columns.variances)[self._hole_cols]
-        data.ravel()[self._cells] = values
-        data.ravel()[self._holes] += sds * rng.standard_normal(len(sds))
-        return data
-
-
-def _gaussian(state: State, side: SideUpdate) -> _Factors:
-    assert isinstance(side, GaussianUpdate)
-    return _Factors(*side.under_prior(state))
-
-
-def _scatter_root(data: np.ndarray) -> np.ndarray:
-    """Factor the scatter of the columns and then a column of ones, which may be singular."""
-    totals = np.append(np.ones(len(data)) @ data, len(data))
-    scatter = np.empty((len(totals), len(totals)))
-    scatter[:-1, :-1], scatter[-1], scatter[:, -1] = data.T @ data, totals, totals
-    # This jitter is larger than the rounding errors, and far smaller than any noise variance.
-    return np.linalg.cholesky(scatter + np.diag(1e-12 * scatter.diagonal() + 1e-300))
-
-
-def _draw_rows(
-    table: Table, columns: Columns, data: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Draw the rows of a full table, which all have one precision."""
-    weighted = columns.factors / columns.variances[:, None]
-    root = np.linalg.cholesky(table.row_precision + columns.factors.T @ weighted)
-    gain = linalg.lapack.dpotrs(root, weighted.T, lower=1)[0].T
-    mean = table.row_mean - (columns.offsets + columns.factors @ table.row_mean) @ gain
-    white = standard_normals(rng, len(data) * len(root), np.float32).reshape(len(data), -1)
-    return data @ gain + white @ linalg.lapack.dtrtri(root, lower=1)[0] + mean
+        """Draw the rows; keep their offsets, and return their factors."""
+        drawn = marginal.solve(likelihoods, problem.priors, problem.which, rng)
+        return self._rows.store_offset(state, drawn[:, : self._dense.count].T.copy())

@@ -109,6 +109,16 @@ class Conditional:
         return state | {self.name: self._backward.one(state | {".free": both[1]})}, after - before
 
 
+def lone_scale(symbols: Symbols, rv: Any, child: str) -> Conditional | None:
+    """Read a positive number that has no random parents and enters `child` alone."""
+    model, structure = symbols.model, symbols.structure
+    if rv not in structure.hyperparameters or rv.ndim or structure.graph.of(rv.owner.inputs):
+        return None
+    is_log = getattr(model.rvs_to_transforms[rv], "name", None) == "log"
+    is_alone = structure.graph.children(rv) == [model[child]]
+    return Conditional(symbols, rv) if is_log and is_alone else None
+
+
 def _simplified(terms: list[TensorVariable], restate: Callable[..., Any]) -> list[TensorVariable]:
     """Restate PyMC's parameter checks, which would raise for a whole batch, and drop copies."""
     new: dict[Any, Any] = {}

@@ -64,6 +64,7 @@ class Latent:
         link = targets.link and link_table(targets.link.knots[0], targets.link.heights[0])
         values = values if extra is None or link else values - extra
         weights = None if targets.weights is None else targets.weights[:, 0]
+        hidden = targets.hidden if extra is None else None  # Its ranges are those of all of z.
         arrays = values, weights, extra if link else None
 
         def corrected(z: np.ndarray) -> np.ndarray:
@@ -72,6 +73,15 @@ class Latent:
 
         def for_side(index: RowIndex, cells: tuple[np.ndarray, np.ndarray]) -> SideTargets:
             values, weights, extra = (None if a is None else a.take(index.order) for a in arrays)
-            return SideTargets(values, weights, extra, link, correction and corrected, cells)
+            return SideTargets(
+                values,
+                weights,
+                extra,
+                link,
+                correction and corrected,
+                cells,
+                hidden,
+                targets.finish,
+            )
 
         return list(map(for_side, self.indexes, [(self.rows, self.cols), (self.cols, self.rows)]))

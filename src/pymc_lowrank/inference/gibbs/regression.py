@@ -30,6 +30,8 @@ class SideTargets:
     link: Any
     correction: Any
     cells: tuple[np.ndarray, np.ndarray]
+    hidden: Any = None
+    finish: Any = None
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Regression:
     row_weights: np.ndarray | float
     partner_weights: np.ndarray | None
     threads: int | None
+    classes: np.ndarray | None = None
 
     def _options(self) -> dict:
         return {
@@ -57,7 +60,7 @@ class Regression:
         """Move the rows, reversibly, under a Gaussian prior."""
         return draw_rows(
             self.index, self.targets.values, self.partners, prior[0], linear=prior[1], rng=rng,
-            current=rows, relaxation=RELAXATION, **self._options(),
+            current=rows, relaxation=RELAXATION, classes=self.classes, **self._options(),
         )  # fmt: skip
 
     def measure(self, rows: np.ndarray) -> RowUpdate:

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from pymc_lowrank.inference.gibbs.classes import Classes
 from pymc_lowrank.inference.gibbs.gaussian import GaussianPrior, Regressor, as_matrix, times
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.regression import ElementwiseRegression, PriorTerms, Regression
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, Spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.kernels import RowUpdate
-from pymc_lowrank.models.side_priors import BallFactors, GaussianFactors
+from pymc_lowrank.models.side_priors import BallFactors, GaussianFactors, MixtureFactors
 from pymc_lowrank.models.structure import MatchedSide
 
 
@@ -27,20 +28,29 @@ class SideUpdate:
 
     def factors(self, state: State) -> np.ndarray:
         """Read the factors as rows x components, without the spectrum."""
-        raise NotImplementedError
+        return state[self.name]
 
     def coordinates(self, state: State) -> np.ndarray:
         """Read the variable that the factors are linear in, with a column for each component."""
         return self.factors(state)
 
     def partners(self, state: State, other: "SideUpdate") -> np.ndarray:
-        """Give what this side's rows are regressed on."""
-        return other.factors(state)
+        """Give what this side's rows are regressed on: the other's factors, times any spectrum."""
+        factors = other.factors(state)
+        return factors * self.spectrum.value(state) if self.spectrum else factors
 
     def assign(self, state: State, coordinates: np.ndarray) -> np.ndarray:
         """Set the `coordinates`, and return what each column had to be divided by."""
-        state[self.name] = coordinates
+        self.store(state, coordinates)
         return np.ones(coordinates.shape[1])
+
+    def store(self, state: State, coordinates: np.ndarray) -> None:
+        """Set the `coordinates` as they are."""
+        state[self.variable] = coordinates
+
+    def is_symmetric(self, state: State) -> bool:
+        """Tell whether the prior is the same after any entry changes its sign."""
+        return False
 
     def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
         """Draw the factors and the offsets."""
@@ -88,14 +98,9 @@ class GaussianUpdate(SideUpdate):
         self.prior = GaussianPrior(symbols, side.gaussians[0], start)
         self.priors.append(self.prior)
 
-    def factors(self, state: State) -> np.ndarray:
-        """Read the factors."""
-        return state[self.name]
-
-    def partners(self, state: State, other: SideUpdate) -> np.ndarray:
-        """Give the other side's factors, times the spectrum if that side is in a ball."""
-        factors = other.factors(state)
-        return factors * self.spectrum.value(state) if self.spectrum else factors
+    def is_symmetric(self, state: State) -> bool:
+        """Tell independent entries around zero."""
+        return self.prior.mean(state) is None and self.prior.precision(state).ndim == 1
 
     def under_prior(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """Give the factors, with their prior precision and mean."""
@@ -104,6 +109,52 @@ class GaussianUpdate(SideUpdate):
     def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
         """Draw the factors and the offsets."""
         fit = regression.draw(rng, *self.with_offset(state, *self.under_prior(state)))
+        state[self.name] = self.store_offset(state, fit.rows)
+        return fit
+
+
+class MixtureUpdate(SideUpdate):
+    """Factors under a mixture of Gaussians, drawn given each row's class."""
+
+    def __init__(self, symbols: Symbols, side: MatchedSide, start: State, spectrum: Any) -> None:
+        super().__init__(symbols, side, start, spectrum)
+        assert isinstance(side.prior, MixtureFactors)
+        self.classes = Classes(symbols, side.prior)
+
+    def assign(self, state: State, coordinates: np.ndarray) -> np.ndarray:
+        """Set the factors, scaled to the size that the prior gives them if d can make up for it."""
+        sizes = (
+            np.sqrt(np.mean(coordinates**2, axis=0))
+            if self.spectrum
+            else np.ones(coordinates.shape[1])
+        )
+        self.store(state, coordinates / sizes)
+        return sizes
+
+    def class_terms(self, state: State) -> tuple[np.ndarray, np.ndarray]:
+        """Give each class's precision and linear term, with the offset last."""
+        _, means, precisions = self.classes.parameters(state)
+        linear = np.matvec(precisions, means)
+        if self.offset:
+            precisions, linear = (
+                np.pad(precisions, [(0, 0), (0, 1), (0, 1)]),
+                np.pad(linear, [(0, 0), (0, 1)]),
+            )
+            precisions[:, -1, -1:] = self.offset.precision(state)
+        return precisions, linear
+
+    def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
+        """Draw the classes, and then the factors and the offsets."""
+        self.classes.draw(state, rng)
+        classes, (precisions, linear), factors = (
+            state[self.classes.key],
+            self.class_terms(state),
+            self.factors(state),
+        )
+        rows, (_, own) = self.with_offset(state, factors, np.ones(factors.shape[1]), None)
+        linear = linear[classes] if own is None else linear[classes] + own
+        regression.classes = classes
+        fit = regression.draw(rng, rows, (precisions, linear))
         state[self.name] = self.store_offset(state, fit.rows)
         return fit
 
@@ -126,8 +177,20 @@ class BallUpdate(SideUpdate):
     def assign(self, state: State, coordinates: np.ndarray) -> np.ndarray:
         """Set the points, scaled to the radius where most of the ball's volume is."""
         lengths = np.linalg.norm(coordinates, axis=0) * np.sqrt(1 + 2 / self.size)
-        state[self.variable] = (coordinates / lengths).T
+        self.store(state, coordinates / lengths)
         return lengths
+
+    def store(self, state: State, coordinates: np.ndarray) -> None:
+        """Set the points as they are."""
+        state[self.variable] = coordinates.T
+
+    def is_symmetric(self, state: State) -> bool:
+        """Tell a ball that holds no coefficients."""
+        return self.variable == self.name
+
+    def partners(self, state: State, other: SideUpdate) -> np.ndarray:
+        """Give the other side's factors alone, since this side is drawn with the spectrum in it."""
+        return other.factors(state)
 
     def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
         """Draw d·u: within its ball by the paper's scheme, or freely under the scale mixture."""
@@ -204,7 +267,11 @@ class FeaturedBallUpdate(BallUpdate):
         return fit, np.concatenate([own, coefficients / self._coef_sd(state)])
 
 
-_UPDATES: dict[type, type[SideUpdate]] = {BallFactors: BallUpdate, GaussianFactors: GaussianUpdate}
+_UPDATES: dict[type, type[SideUpdate]] = {
+    BallFactors: BallUpdate,
+    GaussianFactors: GaussianUpdate,
+    MixtureFactors: MixtureUpdate,
+}
 
 
 def read_side(

@@ -1,11 +1,16 @@
 """The spectrum d: the Gaussian scale mixture that stands in for the ball, and the step on d."""
 
+from collections.abc import Collection
+from typing import Any
+
 import numpy as np
 import pytensor.tensor as pt
+from pytensor import scalar
 from scipy.special import gammaln
 
-from pymc_lowrank.inference.gibbs.conditional import Conditional
-from pymc_lowrank.inference.gibbs.generic import accept
+from pymc_lowrank.graphs.queries import bare, op_of, parameters
+from pymc_lowrank.inference.gibbs.conditional import Conditional, lone_scale
+from pymc_lowrank.inference.gibbs.generic import accept, random_step
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.kernels import RowUpdate
@@ -116,9 +121,18 @@ class FreeSpectrum(Spectrum):
 class ExponentialSpectrum(FreeSpectrum):
     """A spectrum under exponential priors, for which the mixture is exact."""
 
-    def __init__(self, symbols: Symbols) -> None:
+    def __init__(self, symbols: Symbols, frozen: Collection[str]) -> None:
         self.value = symbols.named("d").one
-        self._rate = symbols.formula(symbols.structure.rate).one
+        structure: Any = symbols.structure
+        self._rate = symbols.formula(structure.rate).one
+        # The adaptive model's b, which sets the size of all components together.
+        self._size, self._rates = None, structure.rate.name
+        if structure.rate in structure.gammas:
+            shape, scale = parameters(structure.rate)
+            is_inverse = isinstance(op_of(scale), scalar.Reciprocal)
+            b = bare(scale.owner.inputs[0]) if is_inverse else None
+            if b is not None and b.name not in frozen and b not in structure.graph.of([shape]):
+                self._size = lone_scale(symbols, b, structure.rate.name)
 
     def allows(self, state: State, d: np.ndarray) -> bool:
         """Tell whether the prior gives a spectrum any weight."""
@@ -142,6 +156,25 @@ class ExponentialSpectrum(FreeSpectrum):
         return True
 
     def _draw(self, state: State, rng: np.random.Generator, likelihood: _Quadratic) -> None:
+        # In either order, so that the two together are reversible.
+        for move in (self._scan, self._stretch)[:: rng.choice([1, -1])]:
+            move(state, rng, likelihood)
+
+    def _stretch(self, state: State, rng: np.random.Generator, likelihood: _Quadratic) -> None:
+        """Scale d, 1/γ and b together. With no signal, each would hold the others in place."""
+        d, (precision, linear, components) = state["d"], likelihood
+        if self._size and isinstance(components, slice):
+            step = 1.5 * random_step(rng, 0.1)
+            trial, log_ratio = self._size.propose(state, step)
+            log_ratio += (
+                np.expm1(step) * (linear @ d) - np.expm1(2 * step) * (d @ precision @ d) / 2
+            )
+            if accept(rng, log_ratio):
+                state.update(
+                    trial | {"d": d * np.exp(step), self._rates: state[self._rates] / np.exp(step)}
+                )
+
+    def _scan(self, state: State, rng: np.random.Generator, likelihood: _Quadratic) -> None:
         d, (precision, linear, components) = state["d"].copy(), likelihood
         part = d[components]
         rates = np.broadcast_to(self._rate(state), d.shape)[components]
@@ -150,10 +183,10 @@ class ExponentialSpectrum(FreeSpectrum):
         state["d"] = d
 
 
-def read_spectrum(symbols: Symbols, start: State) -> Spectrum | None:
+def read_spectrum(symbols: Symbols, start: State, frozen: Collection[str]) -> Spectrum | None:
     """Choose the treatment that the model's spectrum allows, if it has one."""
     if symbols.structure.rate is not None:
-        return ExponentialSpectrum(symbols)
+        return ExponentialSpectrum(symbols, frozen)
     if symbols.structure.spectrum is not None:
         return FreeSpectrum(symbols, start)
     return Spectrum(symbols) if "d" in symbols.model.named_vars else None

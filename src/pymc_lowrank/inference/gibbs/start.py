@@ -16,6 +16,10 @@ def early_sweep(
     """Make tuning sweep number `age`, a share `progress` of the way, from the chain's own start."""
     if age in _UNTANGLE_AT:
         untangle(sweep.latent, state)
+        for classes in sweep.classes:
+            classes.cluster(
+                state, sweep.spectrum.value(state) if sweep.spectrum else np.ones(1), rng
+            )
         sweep.update_priors(state, rng)
     sweep(state, rng, threads, progress)
 

@@ -7,7 +7,9 @@ import numpy as np
 from pymc_lowrank import likelihoods
 from pymc_lowrank.inference.gibbs.augmentation import Augmentation
 from pymc_lowrank.inference.gibbs.collapse import Collapse
-from pymc_lowrank.inference.gibbs.gamma import GammaPrior
+from pymc_lowrank.inference.gibbs.flips import Flips
+from pymc_lowrank.inference.gibbs.gamma import read_gamma
+from pymc_lowrank.inference.gibbs.gauge import move_gauge
 from pymc_lowrank.inference.gibbs.generic import accept
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.latent import Latent
@@ -20,16 +22,13 @@ from pymc_lowrank.inference.gibbs.regression import (
     SideTargets,
 )
 from pymc_lowrank.inference.gibbs.shear import shear
-from pymc_lowrank.inference.gibbs.sides import BallUpdate, read_side
+from pymc_lowrank.inference.gibbs.sides import BallUpdate, MixtureUpdate, read_side
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, read_spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.gibbs.wishart import WishartPrecision
 from pymc_lowrank.likelihoods.checks import check_density
 from pymc_lowrank.models.structure import PRIORS
 
-# (NOISE_FLOOR × the RMS of the data)² is added to each squared error. Otherwise σ would fall
-# without end on noiseless data.
-NOISE_FLOOR = 1e-5
 # The shares of sweeps that update the noise weights, the hyperparameters and the shear. These mix
 # well given the factors, so updating them more often would gain little.
 _NOISE_SHARE, _HYPERPARAMETER_SHARE, _SHEAR_SHARE = 0.25, 0.5, 0.5
@@ -53,14 +52,14 @@ class Sweep:
         self, symbols: Symbols, start: State, elementwise: bool, frozen: Collection[str]
     ) -> None:
         structure = symbols.structure
-        self.spectrum = read_spectrum(symbols, start)
+        self.spectrum = read_spectrum(symbols, start, frozen)
         self.sides = [read_side(symbols, side, start, self.spectrum) for side in structure.sides]
         self.latent = Latent(symbols, self.sides, self.spectrum, start)
         self._gaussians = [prior for side in self.sides for prior in side.priors]
         self._wisharts = [
             WishartPrecision(symbols, *item, start) for item in structure.wisharts.items()
         ]
-        self.gammas = {rv.name: GammaPrior(symbols, rv, start) for rv in structure.gammas}
+        self.gammas = {rv.name: read_gamma(symbols, rv, start) for rv in structure.gammas}
         self._rates = self.gammas.get(getattr(structure.rate, "name", None))
         evidence = [term for prior in self._gaussians for term in prior.all_evidence()]
         evidence += [prior.evidence for prior in self.gammas.values()]
@@ -75,7 +74,12 @@ class Sweep:
             )
         in_balls = all(isinstance(side, BallUpdate) for side in self.sides)
         self._shears = in_balls and isinstance(self.spectrum, FreeSpectrum) and not elementwise
-        self._collapse = None if elementwise else Collapse.of(symbols, self.latent, self.noise)
+        rank = self.sides[0].factors(start).shape[1]
+        self._collapse = (
+            None if elementwise else Collapse.of(symbols, self.latent, self.noise, rank)
+        )
+        self._flips = Flips(self.latent, start)
+        self.classes = [side.classes for side in self.sides if isinstance(side, MixtureUpdate)]
         self._regression = ElementwiseRegression if elementwise else Regression
 
     def __call__(
@@ -83,8 +87,6 @@ class Sweep:
     ) -> None:
         """Update the state. `progress` is below one while a chain is tuned from its own start."""
         targets = self.likelihood.targets(state, rng, threads, progress)
-        if self._collapse:
-            self._collapse(state, targets, (NOISE_FLOOR * self.likelihood.data_rms) ** 2, rng)
         for i, side in enumerate(self.sides):
             # The row kernel's sums give the conditional of d and that of the rows' noise levels.
             # Drawing either changes the sums that the other needs, so only one is drawn.
@@ -95,10 +97,22 @@ class Sweep:
             squares = self._update_side(state, i, targets[i], rescale, rng, threads)
         if self.noise.is_conjugate:
             self.noise.update_scale(state, squares, rng)
+        if targets[0].finish:
+            targets[0].finish(self.likelihood.cells(state, self.latent(state, threads)[:, None]))
+        if self._collapse and rng.random() < self._collapse.share:
+            self._collapse(state, targets, self.floor, rng)
+        if targets[0].hidden:
+            move_gauge(self.latent, self.noise, targets[0].hidden, state, rng)
         self.noise.trade(state, rng)
+        self._flips(state, rng)
         if self._shears and len(state["d"]) > 1 and rng.random() < _SHEAR_SHARE:
             shear(self.latent, state, rng)
         self.update_priors(state, rng)
+
+    @property
+    def floor(self) -> float:
+        """What is added to each squared error."""
+        return (self.likelihood.family.noise_floor * self.likelihood.data_rms) ** 2
 
     def update_priors(self, state: State, rng: np.random.Generator) -> None:
         """Draw everything that lies above the rows, the spectrum and the noise weights."""
@@ -106,6 +120,8 @@ class Sweep:
             prior.update_mean(state, rng)
         for wishart in self._wisharts:
             wishart.update(state, rng)
+        for classes in self.classes:
+            classes.update(state, rng)
         for prior in self._gaussians:
             prior.record_squares(state)
         self.update_rates(state, rng)
@@ -140,7 +156,7 @@ class Sweep:
             (1.0 if weights is None else weights) / variance, partner_weights, threads,
         )  # fmt: skip
         fit = side.update(state, regression, rng)
-        floor = (NOISE_FLOOR * self.likelihood.data_rms) ** 2 * index.counts
+        floor = self.floor * index.counts
         squares = fit.squares + (
             floor if partner_weights is None else floor * partner_weights.mean()
         )
@@ -153,9 +169,9 @@ class Sweep:
                 state.update(trial)
         elif rescale and self.spectrum:
             change = variance * self.spectrum.rescale(state, fit, rng)
-        elif self.noise.is_conjugate and (prior := self.noise.priors.get(side.dim)):
-            prior.draw(state, rng, index.counts / 2, squares / (2 * variance))
-            weights = state[prior.name]
+        elif self.noise.is_conjugate and side.dim in self.noise.priors:
+            self.noise.draw_weights(state, side.dim, index.counts, squares / variance, rng)
+            weights = self.noise.weights(state, side.dim)
         total = squares.sum() if weights is None else weights @ squares
         # Rounding in the change must not outweigh a nearly perfect fit.
         return max(total + change, total * 1e-6)

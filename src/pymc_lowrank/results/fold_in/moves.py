@@ -6,7 +6,7 @@ from itertools import cycle
 import numpy as np
 
 from pymc_lowrank.kernels.piecewise import PiecewiseLinear
-from pymc_lowrank.likelihoods import Family
+from pymc_lowrank.likelihoods import Family, Targets
 from pymc_lowrank.likelihoods.dispersion import step_precisions
 from pymc_lowrank.results.fold_in.noise import draw_precisions, estimate_precisions
 from pymc_lowrank.results.fold_in.regression import Regressions
@@ -39,13 +39,14 @@ def run_chain(
 
     white, current = None, at(None)
     is_conjugate = current.has_gaussian_noise()
-    targets = current.augment(x, rng)
+    rows, x = problem.rows, x[current.heads]
+    targets = current.augment(x, rng) if len(rows) else Targets(np.empty((0, 1)))
     through_link = targets.link and linked(problem, targets.values.T, targets.link, rng)
     for sweep in range(sweeps):
         if through_link:
             white, squares = through_link(precisions)
         else:
-            if sweep:
+            if sweep and len(rows):
                 targets = (current := at(white)).augment(x, rng)
             weights = np.ones(1) if targets.weights is None else targets.weights.T
             noise = (problem.precision, precisions) if is_conjugate else (1, np.ones(problem.shape))
@@ -59,9 +60,7 @@ def run_chain(
         if shape is not None and is_conjugate:
             precisions = draw_precisions(problem, shape, squares, rng)
         elif shape is not None:
-            precisions = step_precisions(
-                at(white), x, problem.rows, precisions.T, shape.T, shape.T, rng
-            ).T
+            precisions = step_precisions(at(white), x, rows, precisions.T, shape.T, shape.T, rng).T
     assert white is not None
     return white, precisions
 

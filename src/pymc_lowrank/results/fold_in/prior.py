@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_lowrank.kernels.marginal import bordered_priors
 from pymc_lowrank.models.formulas import Axis
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.trace import ALL
@@ -14,7 +15,8 @@ from pymc_lowrank.results.trace import ALL
 class RowPrior:
     """Under each draw, a new row is its `mean` plus `colour` of standard normal coordinates.
 
-    A row's last coordinate is its offset, if the model has offsets.
+    A row's last coordinate is its offset, if the model has offsets. Under a mixture the factors'
+    coordinates are not standard, but follow the `classes`.
     """
 
     def __init__(self, trace: Posterior, axis: Axis) -> None:
@@ -23,6 +25,7 @@ class RowPrior:
         self.has_offset = f"{axis.dim}_offset" in trace
         self.has_noise = f"{axis.dim}_noise" in trace
         self.has_features = f"{axis.dim}_features" in trace
+        self.has_classes = f"{axis.factors}_class_weights" in trace
         self.size = self.rank + self.has_offset
         known = trace.constant(f"{axis.dim}_features") if self.has_features else None
         self.root = self._factor_root(known)
@@ -49,6 +52,8 @@ class RowPrior:
     def _factor_root(self, features: np.ndarray | None) -> np.ndarray:
         """Return a square root of each draw's covariance: a matrix, or else a diagonal."""
         name = self.axis.factors
+        if self.has_classes:  # Their priors are on the factors as they are.
+            return np.ones((self.trace.samples, self.rank))
         if f"{name}_precision" in self.trace:
             return np.linalg.inv(np.linalg.cholesky(self._read(f"{name}_precision", ALL))).mT
         # The ball has no prior for one more row. Its rows are close to independent normals.
@@ -89,6 +94,18 @@ class RowPrior:
         """Turn the partners' factors into regressors for the standard coordinates."""
         root = self._whitener[draws]
         return partners @ root if root.ndim == 3 else partners * root[:, None]
+
+    @cached_property
+    def classes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The log weights and the bordered priors of a mixture, as samples x classes."""
+        weights, means, precisions = (
+            self._read(f"{self.axis.factors}_class_{part}", ALL)
+            for part in ("weights", "mean", "precision")
+        )
+        extra = [(0, 0), (0, 0), (0, int(self.has_offset))]
+        means, precisions = np.pad(means, extra), np.pad(precisions, [*extra, extra[-1]])
+        precisions[..., self.rank :, self.rank :] = 1
+        return np.log(weights), bordered_priors(precisions, means)
 
     def noise_shape(self, draws: slice = ALL) -> np.ndarray:
         """Return the shape, which is also the rate, of the Gamma prior on a row's precision."""

@@ -1,9 +1,12 @@
 """One small regression for every pair of a draw and a new row, all given to the row kernel."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_lowrank.kernels import RowIndex, solve_rows
+from pymc_lowrank.kernels import RowIndex, marginal, solve_rows
 from pymc_lowrank.models.formulas import COL, ROW
 from pymc_lowrank.results.fold_in.prior import RowPrior
 from pymc_lowrank.results.latent_cells import products
@@ -58,7 +61,15 @@ class Regressions:
         #: The noise precision of each cell, apart from its row's own multiplier.
         self.precision = np.ones(self._base.shape) / trace.values("sigma", draws)[:, None] ** 2
         if f"{other.dim}_noise" in trace:
-            self.precision *= trace.values(f"{other.dim}_noise", draws, used)[:, places]
+            levels = trace.family.levels_of(trace.given(slice(1))) if other == COL else None
+            owners = used if levels is None else used - levels[0][used]
+            self.precision *= trace.values(f"{other.dim}_noise", draws, owners)[:, places]
+
+    @cached_property
+    def factors(self) -> np.ndarray:
+        """What the coordinates are regressed on, the offset's one included: samples x partners."""
+        ones = np.ones((*self._design.shape[:2], len(self._identity) - self._design.shape[2]))
+        return np.dstack([self._design, ones])
 
     def _products(
         self, coordinates: np.ndarray, partners: np.ndarray, d: ArrayLike = 1
@@ -102,3 +113,43 @@ class Regressions:
     def row_sums(self, values: np.ndarray) -> np.ndarray:
         """Add up each row's cells."""
         return np.bincount(self._rows, values.ravel(), self._index.counts.size).reshape(self.shape)
+
+
+class ClassRegressions(Regressions):
+    """The same under a mixture. A row's class is drawn with its factors integrated out."""
+
+    def __init__(self, prior: RowPrior, *arguments: Any) -> None:
+        super().__init__(prior, *arguments)
+        self._log_weights, self._priors = (part[arguments[-1]] for part in prior.classes)
+
+    def solve(
+        self,
+        targets: np.ndarray,
+        weights: np.ndarray,
+        row_weights: np.ndarray,
+        rng: np.random.Generator | None = None,
+        exact: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw the classes and then the coordinates."""
+        assert rng
+        (samples, count), (_, width, size) = self.shape, self.factors.shape
+        cells = ((np.arange(samples)[:, None] * width + self._places) * count + self.rows).ravel()
+        own = weights * row_weights[:, self.rows] * self._offset_sd**2
+        precisions, totals = (
+            np.bincount(cells, part.ravel(), samples * width * count).reshape(samples, width, count)
+            for part in (own, own * (targets - self._base) / self._offset_sd)
+        )
+        packed = marginal.bordered_likelihoods(
+            self.factors, precisions, totals / precisions.clip(1e-300)
+        )
+        spare = -(samples * count) % marginal.LANES
+        packed = np.pad(packed.swapaxes(0, 1).reshape(packed.shape[1], -1), [(0, 0), (0, spare)])
+        draws, classes = np.pad(np.arange(samples).repeat(count), (0, spare)), self._priors.shape[1]
+        priors, options = (
+            self._priors.reshape(samples * classes, -1),
+            classes * draws + np.arange(classes)[:, None],
+        )
+        evidence = marginal.log_evidence(packed, priors, options) + self._log_weights.take(options)
+        drawn = marginal.solve(packed, priors, options[0] + marginal.choose(evidence, rng), rng)
+        white = drawn[:, : samples * count].T.reshape(samples, count, size)
+        return white, self.row_sums(weights * (targets - self.latent(white)) ** 2)

@@ -8,22 +8,30 @@ import pandas as pd
 import xarray as xr
 
 from pymc_lowrank import _memory
-from pymc_lowrank._threads import available_cores, run_spans, single_threaded_blas, using_cores
+from pymc_lowrank._threads import (
+    available_cores,
+    run_chunks,
+    run_spans,
+    single_threaded_blas,
+    using_cores,
+)
 from pymc_lowrank.data.limits import SIDES, limit_at
+from pymc_lowrank.data.notices import warn_of_suspects
 from pymc_lowrank.data.observations import Observations
-from pymc_lowrank.data.scaling import is_by_column
 from pymc_lowrank.likelihoods import Family
-from pymc_lowrank.models.formulas import ROW
+from pymc_lowrank.likelihoods.replicated import SHARE, effective_weights
+from pymc_lowrank.models.formulas import ROW, Axis
 from pymc_lowrank.results.extra import Extra
-from pymc_lowrank.results.fold_in import moves, noise
+from pymc_lowrank.results.fold_in import moves, narrow, noise
+from pymc_lowrank.results.fold_in.columns import with_new_columns
+from pymc_lowrank.results.fold_in.narrow import NarrowChains, is_narrow
 from pymc_lowrank.results.fold_in.prior import RowPrior
-from pymc_lowrank.results.fold_in.regression import Regressions
+from pymc_lowrank.results.fold_in.regression import ClassRegressions, Regressions
 from pymc_lowrank.results.posterior import Posterior
 
 # Numbers held at once for one block of draws.
 _BLOCK = 1 << 22
-# Normal noise is conjugate, and one sweep is enough. The other likelihoods need a short chain.
-_SWEEPS = 40
+_BRIEF_SAMPLES = 256
 _PILOTS, _PILOT_CELLS = 48, 1 << 15
 
 
@@ -58,95 +66,194 @@ def fold_in(
     sweeps : int, optional
         Updates under each draw. By default, as many as the likelihood needs.
     means : bool
-        Where the likelihood is conjugate, take each draw's conditional mean. The result is then
-        free of randomness, and good for nothing but means.
+        Make each row's result depend on that row alone. Where the likelihood is conjugate, that is
+        each draw's conditional mean, which is good for nothing but means.
     """
-    cells = new if prior.axis == ROW else new.transpose()
-    count, samples = cells.shape[0], posterior.samples
-    what = f"{samples:,} draws of {count:,} new {prior.axis.dim}s"
-    _memory.require(24 * samples * count * prior.size, what, "Fold them in a batch at a time.")
-    posterior = posterior.replace({} if prior.axis == ROW else _column_units(prior.trace, new), new)
+    is_row = prior.axis == ROW
+    posterior = posterior.replace({}, new) if is_row else with_new_columns(posterior, new)
+    warn_of_suspects(posterior.treatment, new)
+    job = _NewRows(posterior, prior, features, limits, extra, sweeps, means)
+    job.start_noise(rng)
+    count, samples = job.precisions.shape[::-1]
+    step = posterior.draws if job.narrow else job.draws_in_a_block()
+    sources = rng.spawn(ceil(samples / step))
+    threads = posterior.cores or available_cores()
 
-    order = np.argsort(cells.rows, kind="stable")
-    rows, partners, values = cells.rows[order], cells.cols[order], cells.values[order]
-    lower, upper = (limit_at(limits[side], new.cols)[order] for side in SIDES)
-    terms = posterior.extra_terms(extra, new.rows, new.cols)
-    shifts = terms(order).T if terms else np.zeros((samples, 1))
-    drawn, precisions = prior.mean(count, features), np.ones((samples, count))
-    footprint = 4 * len(rows) + (count + min(len(rows), cells.shape[1])) * prior.size
-    # An even number of blocks, whatever the machine, so that a seed gives one answer.
-    step = ceil(samples / (2 * ceil(samples * footprint / (2 * _BLOCK))))
-    x, cols = posterior.family.encode(new, posterior.constant)[order, None], new.cols[order]
-    y = (np.clip(values, lower, upper) - posterior.constant("loc")[cols]) / posterior.constant(
-        "scale"
-    )[cols]
-    is_gaussian = posterior.family.targets == "data"
-    is_conjugate = is_gaussian and ((lower < values) & (values < upper)).all()
-    means = means and bool(is_conjugate)
+    def work(start: int, stop: int) -> None:
+        job.update(slice(start, stop), 0, count, sources[start // step])
 
-    def regress(draws: slice, first: int = 0, last: int = count) -> Regressions:
-        """Set up the new rows from `first` up to `last`."""
-        part = slice(*rows.searchsorted([first, last]))
-        known, mean = shifts[draws, part] if terms else shifts[draws], drawn[draws, first:last]
-        return Regressions(prior, mean, rows[part] - first, partners[part], known, draws)
+    with single_threaded_blas(), using_cores(1):  # threads are used across blocks of draws, or rows
+        if means and not job.is_conjugate:
+            run_chunks(job.update_apart, count, threads)
+        else:
+            run_spans(work, samples, threads, step)
+    variables = prior.variables(job.drawn, job.precisions)
+    return posterior.replace(variables | (limits if posterior.description.is_censored else {}), new)
 
-    def update(draws: slice, rng: np.random.Generator) -> np.ndarray:
-        """Run a chain under each of these draws. It leaves its noise levels in `precisions`."""
-        problem, distribution = regress(draws), posterior.distribution(draws)
-        problem.precision *= discount
-        shape = prior.noise_shape(draws) if prior.has_noise else None
-        if means:
-            return moves.conditional_mean(problem, y, shape)
 
-        def at(z: np.ndarray, sd: np.ndarray) -> Family:
-            true = distribution(z.T, sd.T, cols)
-            return true if is_conjugate else posterior.censor(true, lower, upper)
+class _NewRows:
+    """The latent cells of the new rows, sorted by row, and the rows as they are `drawn`."""
 
-        length = sweeps or (1 if is_conjugate else _SWEEPS)
-        white, precisions[draws] = moves.run_chain(
-            problem, at, x, precisions[draws], shape, length, rng
+    def __init__(
+        self,
+        posterior: Posterior,
+        prior: RowPrior,
+        features: np.ndarray | None,
+        limits: dict[str, xr.Variable],
+        extra: Extra,
+        sweeps: int | None,
+        means: bool,
+    ) -> None:
+        self._posterior, self._prior, self._means = posterior, prior, means
+        new, matrix, treatment = posterior.observations, posterior.matrix, posterior.treatment
+        cells = matrix if prior.axis == ROW else matrix.transpose()
+        (count, self._width), samples = cells.shape, posterior.samples
+        what = f"{samples:,} draws of {count:,} new {prior.axis.dim}s"
+        _memory.require(32 * samples * count * prior.size, what, "Fold them in a batch at a time.")
+        self.drawn, self.precisions = prior.mean(count, features), np.ones((samples, count))
+
+        order = np.lexsort((cells.cols, cells.rows))
+        self._rows, self._partners, self._cols = (
+            cells.rows[order],
+            cells.cols[order],
+            matrix.cols[order],
         )
-        return white
+        self._values, self._x = (
+            matrix.values[order],
+            posterior.family.encode(matrix, posterior.constant)[order, None],
+        )
+        source = np.arange(len(new))[treatment.shown(new)][
+            treatment.expand(posterior.fitted.cols)[0]
+        ][order]
+        lower, upper = self._limits = [limit_at(limits[side], new.cols)[source] for side in SIDES]
+        terms = posterior.extra_terms(extra, new.rows, new.cols)
+        self._shifts = terms(source).T if terms else None
+        loc, scale = (posterior.constant(name)[self._cols] for name in ("loc", "scale"))
+        self._y = (np.clip(self._values, lower, upper) - loc) / scale
+        self._discount = np.ones(len(order))
+        if SHARE in posterior and new.has_replicates:
+            self._discount = effective_weights(
+                self._rows, self._partners, posterior.values(SHARE).mean()
+            )
 
-    discount = np.ones(len(rows))
-    if prior.has_noise and is_gaussian and len(rows):
+        self._is_gaussian = posterior.family.targets == "data" and not prior.has_classes
+        self.is_conjugate = (
+            self._is_gaussian and ((lower < self._values) & (self._values < upper)).all()
+        )
+        is_plain = self._shifts is None and not new.has_replicates
+        self.narrow = (
+            NarrowChains(posterior, prior) if is_plain and is_narrow(posterior, prior) else None
+        )
+        usual = narrow.SWEEPS if self.narrow else posterior.family.fold_in_sweeps
+        self._sweeps = sweeps or (1 if self.is_conjugate else usual)
+
+    def draws_in_a_block(self) -> int:
+        (samples, count, size), cells = self.drawn.shape, len(self._rows)
+        footprint = 4 * cells + (count + min(cells, self._width)) * size
+        footprint += self._prior.has_classes * count * (size**2 + 2 * self._width)
+        # An even number of blocks, whatever the machine, so that a seed gives one answer.
+        return ceil(samples / (2 * ceil(samples * footprint / (2 * _BLOCK))))
+
+    def _cells(self, first: int, last: int) -> slice:
+        return slice(*self._rows.searchsorted([first, last]))
+
+    def _regress(self, draws: slice, first: int, last: int) -> Regressions:
+        """Set up the new rows from `first` up to `last`."""
+        part, mean = self._cells(first, last), self.drawn[draws, first:last]
+        known = np.zeros((len(mean), 1)) if self._shifts is None else self._shifts[draws, part]
+        kind = ClassRegressions if self._prior.has_classes else Regressions
+        return kind(self._prior, mean, self._rows[part] - first, self._partners[part], known, draws)
+
+    def start_noise(self, rng: np.random.Generator) -> None:
+        """Start the rows' noise levels, if they have any."""
+        if not self._prior.has_noise:
+            return
+        shape, (samples, count) = self._prior.noise_shape(), self.precisions.shape
+        if not (self._is_gaussian and len(self._rows)):
+            if not self._means:
+                self.precisions = rng.gamma(shape, 1 / shape, self.precisions.shape)
+            return
         # A row's noise level is much the same under all draws, so a few can burn it in for all.
         # They are the same few for any batch of rows, and the rows are taken in blocks.
         pilots = slice(None, None, ceil(samples / _PILOTS))
-        shape, edges = prior.noise_shape(), np.unique([0, *rows[::_PILOT_CELLS][1:], count])
-        for first, last in pairwise(edges.tolist()):
-            part = slice(*rows.searchsorted([first, last]))
-            problem = regress(pilots, first, last)
-            squares, discount[part] = noise.pilot(
-                problem, y[part], shape[pilots], None if means else rng
+        for first, last in pairwise(
+            np.unique([0, *self._rows[::_PILOT_CELLS][1:], count]).tolist()
+        ):
+            part, problem = self._cells(first, last), self._regress(pilots, first, last)
+            squares, discount = noise.pilot(
+                problem, self._y[part], shape[pilots], None if self._means else rng
             )
-            squares = np.resize(squares, (samples, last - first))
-            precisions[:, first:last] = noise.draw_precisions(problem, shape, squares, rng)
-    elif prior.has_noise:
-        precisions = rng.gamma(prior.noise_shape(), 1 / prior.noise_shape(), precisions.shape)
-    sources = rng.spawn(ceil(samples / step))
+            self._discount[part] *= discount
+            if not self._means:
+                squares = np.resize(squares, (samples, last - first))
+                self.precisions[:, first:last] = noise.draw_precisions(problem, shape, squares, rng)
 
-    def work(start: int, stop: int) -> None:
-        draws, rng = slice(start, stop), sources[start // step]
-        white = (
-            update(draws, rng) if len(rows) else _antithetic(rng, drawn[draws].shape) * (not means)
+    def update(self, draws: slice, first: int, last: int, rng: np.random.Generator) -> None:
+        """Draw some of the rows under some of the draws."""
+        prior, part, own = self._prior, self._cells(first, last), (draws, slice(first, last))
+        is_mean = self._means and self.is_conjugate
+        if self.narrow:
+            cells = self._rows[part] - first, self._cols[part], self._x[part]
+            white, self.precisions[own] = self.narrow(rng, draws, cells, last - first, self._sweeps)
+        elif part.start == part.stop and not prior.has_classes:
+            white = _antithetic(rng, self.drawn[own].shape) * (not is_mean)
+        else:
+            problem, distribution = (
+                self._regress(draws, first, last),
+                self._posterior.distribution(draws),
+            )
+            problem.precision *= self._discount[part]
+            shape = prior.noise_shape(draws) if prior.has_noise else None
+
+            def at(z: np.ndarray, sd: np.ndarray) -> Family:
+                true, limits = (
+                    distribution(z.T, sd.T, self._cols[part]),
+                    (side[part] for side in self._limits),
+                )
+                return true if self.is_conjugate else self._posterior.censor(true, *limits)
+
+            if is_mean:
+                white = moves.conditional_mean(problem, self._y[part], shape)
+            else:
+                white, self.precisions[own] = moves.run_chain(
+                    problem, at, self._x[part], self.precisions[own], shape, self._sweeps, rng
+                )
+        self.drawn[own] += prior.colour(white, draws)
+
+    def update_apart(self, row: int) -> None:
+        """Draw one row under all draws, with its own data as the seed."""
+        part, samples = self._cells(row, row + 1), len(self.drawn)
+        rng = np.random.default_rng([*self._partners[part], *self._values[part].view(np.uint64)])
+        if not (self.narrow and "copies" in self._posterior.idata["posterior"].attrs):
+            return self.update(slice(0, samples), row, row + 1, rng)
+        # The copies of a draw are taken side by side, as if they were rows.
+        copies, cols = narrow.COPIES, self._cols[part]
+        cells = (
+            np.arange(copies).repeat(len(cols)),
+            np.tile(cols, copies),
+            np.tile(self._x[part], (copies, 1)),
         )
-        drawn[draws] += prior.colour(white, draws)
+        white, precisions = self.narrow(
+            rng, slice(0, samples, copies), cells, copies, 2 * self._sweeps
+        )
+        self.precisions[:, row] = precisions.ravel()
+        self.drawn[:, row : row + 1] += self._prior.colour(white.reshape(samples, 1, -1))
 
-    threads = posterior.cores or available_cores()
-    with single_threaded_blas(), using_cores(1):  # threads are used across blocks of draws
-        run_spans(work, samples, threads, step)
 
-    variables = prior.variables(drawn, precisions)
-    if posterior.description.is_censored:
-        variables |= limits
-    return posterior.replace(variables, new)
+def briefly(posterior: Posterior, axis: Axis) -> xr.DataTree:
+    """Thin a trace, for when each new row takes a chain of its own under each draw."""
+    groups = {name: posterior.idata[name].to_dataset() for name in ("posterior", "constant_data")}
+    copies = narrow.COPIES if is_narrow(posterior, RowPrior(posterior, axis)) else 1
+    kept = np.arange(0, posterior.draws, ceil(posterior.samples * copies / _BRIEF_SAMPLES))
+    groups["posterior"] = groups["posterior"].isel(draw=kept.repeat(copies)).drop_vars("draw")
+    groups["posterior"].attrs = {"copies": copies} if copies > 1 else {}
+    return xr.DataTree.from_dict(groups)
 
 
 def with_unseen(posterior: Posterior, prior: RowPrior, features: np.ndarray | None) -> Posterior:
     """Return the posterior with one side replaced by a single row that has no data."""
     labels = [posterior.observations.row_labels, posterior.observations.col_labels]
-    labels[prior.axis != ROW] = pd.RangeIndex(1)
+    labels[prior.axis != ROW] = pd.Index(["unknown"])
     none = np.empty(0, np.int32)
     new = Observations(none, none, none, labels[0], labels[1], allow_empty=True)
     rng = np.random.default_rng(int(prior.axis != ROW))
@@ -159,15 +266,3 @@ def _antithetic(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     white = rng.standard_normal(shape)
     white[1::2] = -white[:-1:2]
     return white
-
-
-def _column_units(posterior: Posterior, new: Observations) -> dict[str, xr.Variable]:
-    """Scale new columns as the model's own were: all alike, or each by its own values."""
-    loc, scale, count = posterior.constant("loc"), posterior.constant("scale"), new.shape[1]
-    if is_by_column(loc, scale):
-        old = posterior.observations
-        cells = ((old.rows, new.rows), (old.cols + count, new.cols), (old.values, new.values))
-        rows, cols, values = map(np.concatenate, cells)
-        labels = pd.RangeIndex(max(old.shape[0], new.shape[0])), pd.RangeIndex(count + old.shape[1])
-        loc, scale = posterior.family.scaling(Observations(rows, cols, values, *labels), "column")
-    return {k: xr.Variable("col", np.resize(v, count)) for k, v in [("loc", loc), ("scale", scale)]}

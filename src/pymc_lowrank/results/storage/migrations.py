@@ -53,8 +53,21 @@ def _drop_traits(groups: Groups, options: dict[str, Any]) -> None:
             groups[name] = plain_data.pack(state)
 
 
+def _record_treatment(groups: Groups, options: dict[str, Any]) -> None:
+    """Up to format 3, every cell was shown to one family, which by default was the normal."""
+    for name in ("/sampler_state", "/larger_run/sampler_state"):
+        if name in groups and (state := plain_data.unpack(groups[name]))["defaults"]:
+            state["defaults"] |= {"columns": "shared", "likelihood": "normal"}
+            state["defaults"] |= {"outliers": "keep", "replicates": "independent"}
+            groups[name] = plain_data.pack(state)
+
+
 # Each changes the groups and options of one format, in place, into those of the next.
-_STEPS: dict[int, Callable[[Groups, dict[str, Any]], None]] = {1: _record_defaults, 2: _drop_traits}
+_STEPS: dict[int, Callable[[Groups, dict[str, Any]], None]] = {
+    1: _record_defaults,
+    2: _drop_traits,
+    3: _record_treatment,
+}
 
 
 def migrate(version: int, groups: Groups, options: dict[str, Any]) -> None:
