@@ -16,6 +16,7 @@ import dateutil.tz
 import numpy as np
 import pandas as pd
 import pymc as pm
+from patients import patients
 
 import pymc_lowrank as plr
 from pymc_lowrank.graphs.evaluation import Formula
@@ -32,9 +33,11 @@ FEATURES = pd.DataFrame(
     {"opened": pd.date_range("2020-01-01", periods=12, freq="17h"), "kind": [*"xyz"] * 4},
     TABLE.index,
 )
+MIXED = patients(30)[0].drop(columns="patient_id").assign(patient_id=range(30))
 RATINGS = plr.synthetic.power_law(60, 50, 700, 1, exponent=0.9, random_seed=0)
 LIKELIHOODS = {
-    "normal": (TABLE, {}),
+    "normal": (TABLE, {"likelihood": "normal"}),
+    "margin": (np.exp(TABLE), {}),
     "student_t": (TABLE, {"likelihood": "student_t"}),
     "censored": (TABLE.clip(upper=0.5), {"upper": 0.5}),
     "binary": (np.sign(TABLE), {"likelihood": "binary"}),
@@ -75,13 +78,22 @@ CASES = {
     f"{model}-{likelihood}": (data, {"model": model, "max_rank": 2, **options}, {})
     for model in plr.models.BUILDERS
     for likelihood, (data, options) in LIKELIHOODS.items()
+    if model != "mixture" or likelihood == "normal"
 }
 CASES |= {
     f"{model}-features": (TABLE, {"model": model, "max_rank": 2, "row_features": FEATURES}, {})
     for model in plr.models.BUILDERS
+    if model != "mixture"
 }
 CASES |= {
     "auto-ratings": (RATINGS, {"max_rank": 2}, {}),
+    "mixed-columns": (MIXED, {"model": "mixture", "max_rank": 2}, {}),
+    "named-families": (
+        MIXED,
+        {"max_rank": 2, "likelihood": {"visits": "poisson", "sex": None}},
+        {},
+    ),
+    "replicates": (plr.synthetic.power_law(8, 6, 150, 1, random_seed=0), {"max_rank": 2}, {}),
     "mixed-units": (TABLE * [1, 1, 1, 1, 1, 1000], {"max_rank": 2}, {}),
     "paper": (
         TABLE,

@@ -58,6 +58,10 @@ def small_model(
         rng = np.random.default_rng(1)
         options |= {"row_features": rng.normal(size=(shape[0], 2))}
         options |= {"col_features": rng.normal(size=(shape[1], 1))}
+    return _tamed(builder, data, rank, {"likelihood": "normal", "columns": "shared"} | options)
+
+
+def _tamed(builder, data, rank, options):
     chosen, narrow = options.pop("priors", {}), not options.pop("real_defaults", False)
     options = {"noise": "shared" if narrow else None} | options
     present = builder(data, rank, priors=chosen, **options)
@@ -69,6 +73,8 @@ def small_model(
     for dim in ("row", "col"):
         tame |= {f"{dim}_offset_sd": near(0.4), f"{dim}_offset_coef_sd": near(0.4)}
         tame |= {f"{dim}_noise_shape": near(4)}
+    if builder is mixture:
+        tame |= {"b": near(4), "U_class_closeness": lambda name: pm.Gamma(name, 6, 6)}
     random = [variable.name for variable in present.unobserved_RVs]
     tame = {name: prior for name, prior in tame.items() if name in random and narrow}
     return builder(data, rank, priors=tame | chosen, **options)
@@ -86,10 +92,10 @@ def non_centred_spectrum(name, dims):
     return pm.LogNormal("d_size", 1, 0.3) * pm.HalfNormal("d_raw", dims=dims)
 
 
-def by_hand(data, max_rank, priors, noise, covariate=False):
+def by_hand(data, max_rank, covariate=False, **options):
     """Write a model from the parts, with a shared sd, a mean, and perhaps a cell covariate."""
     with pm.Model() as model:
-        cells = models.Cells(data, max_rank, priors=priors, noise=noise)
+        cells = models.Cells(data, max_rank, **options)
         sd = pm.LogNormal("sd", -0.3, 0.3, dims="component")
         mean = pm.Normal("mean", 0.3, 0.5, dims="component")
         pm.Normal("U", mean + 0.2, sd, dims=("row", "component"))
@@ -101,10 +107,10 @@ def by_hand(data, max_rank, priors, noise, covariate=False):
     return model
 
 
-def mixed_sides(data, max_rank, priors, noise, in_ball="U"):
+def mixed_sides(data, max_rank, in_ball="U", **options):
     """Put one side in the unit ball and make the other Gaussian."""
     with pm.Model() as model:
-        cells = models.Cells(data, max_rank, priors=priors, noise=noise)
+        cells = models.Cells(data, max_rank, **options)
         for name, dim in ("U", "row"), ("V", "col"):
             if name == in_ball:
                 models.UnitBall(name, dims=("component", dim))
@@ -115,7 +121,31 @@ def mixed_sides(data, max_rank, priors, noise, in_ball="U"):
     return model
 
 
-adaptive, relaxed, bpmf, pmf = models.BUILDERS.values()
+def mixed_frame(rows=10):
+    """Return a table with a column of every kind, and a few holes."""
+    rng = np.random.default_rng(2)
+    frame = pd.DataFrame(
+        {
+            "skewed": np.exp(rng.normal(size=rows)),
+            "piled": np.resize([0, 0.7, 0, 2.9, 1.3, 0, 0.2, 0, 5.3, 0.94], rows),
+            "whole": np.resize([3, 5, 4, 4, 9, 7, 12, 6], rows),
+            "yes": np.resize([True, False, False], rows),
+            "stage": pd.Categorical(np.resize([*"abcb"], rows), ordered=True),
+            "site": np.resize([*"xyzzy"], rows),
+        }
+    )
+    return frame.mask(np.eye(*frame.shape, -2, dtype=bool))
+
+
+def small_table(builder, columns=None, rows=10, rank=2, **options):
+    """Build a model of some columns of `mixed_frame`, with narrow priors unless told otherwise."""
+    frame = mixed_frame(rows)
+    data = Observations.from_matrix(frame[columns or frame.columns])
+    options = {"columns": "variables", "outliers": "keep", "noise": "both"} | options
+    return _tamed(builder, data, rank, options)
+
+
+adaptive, relaxed, bpmf, pmf, mixture = models.BUILDERS.values()
 SPECTRA = {
     "half-normal": {"d": priors.half_normal},
     "horseshoe": {"d": priors.horseshoe},

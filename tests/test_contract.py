@@ -2,6 +2,7 @@
 
 import copy
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from pymc_lowrank import baselines
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank._warnings.ConvergenceWarning")
 
-MODELS = ["adaptive", "relaxed", "bpmf", "pmf"]
+MODELS = ["adaptive", "relaxed", "bpmf", "pmf", "mixture"]
 BASELINES = {
     "MMC-c": (baselines.MMC, {"rank": 2}),
     "MMC-LS": (baselines.MMC, {"rank": 2, "method": "least-squares"}),
@@ -113,8 +114,10 @@ class TestEveryMethod:
 
 RNG, RATES = np.random.default_rng(0), 30 * np.exp(0.4 * MADE.truth)
 LIKELIHOODS = {
-    "normal": (MADE.noisy, {"noise": "shared"}),
-    "uneven noise": (MADE.noisy, {"noise": "both"}),
+    "normal": (MADE.noisy, {"likelihood": "normal", "noise": "shared"}),
+    "uneven noise": (MADE.noisy, {"likelihood": "normal"}),
+    "margin": (np.exp(MADE.noisy / 4), {}),
+    "stars": (STARS.to_numpy(), {}),
     "student_t": (MADE.noisy, {"likelihood": "student_t"}),
     "censored": (MADE.noisy, {"upper": 1.0}),
     "binary": (MADE.noisy > 0, {"likelihood": "binary"}),
@@ -130,11 +133,13 @@ LIKELIHOODS = {
 
 
 def test_no_family_is_left_out():
-    assert {family.name for family in plr.likelihoods.BUILT_IN} <= set(LIKELIHOODS)
+    # Unordered classes have no mean. Their promises are tested in `tables`.
+    assert {family.name for family in plr.likelihoods.BUILT_IN} <= {*LIKELIHOODS, "categorical"}
 
 
-@pytest.mark.parametrize("likelihood", LIKELIHOODS)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "likelihood"), sorted({*product(MODELS, LIKELIHOODS)} - {("mixture", "monotone")})
+)
 def test_every_model_and_likelihood_predicts_old_and_new_rows_and_columns(name, likelihood):
     values, options = LIKELIHOODS[likelihood]
     recorded = np.where(MADE.observed, np.minimum(values, options.get("upper", np.inf)), np.nan)
@@ -163,8 +168,9 @@ def test_every_model_and_likelihood_predicts_old_and_new_rows_and_columns(name, 
     assert abs(np.average(coverages, weights=counts) - 0.9) < 3.5 * np.sqrt(0.09 / sum(counts))
 
 
-@pytest.mark.parametrize("axis", ["row", "col"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "axis"), sorted({*product(MODELS, ["row", "col"])} - {("mixture", "row")})
+)
 def test_features_predict_a_row_or_column_with_no_observations(name, axis):
     features = pd.DataFrame(np.linalg.svd(MADE.truth)[0][:, :2], USERS, ["age", "income"])
     table = pd.DataFrame(MADE.matrix, USERS, ITEMS).iloc[:55]

@@ -9,7 +9,7 @@ from pymc_lowrank import likelihoods
 
 ROOT = Path(pymc_lowrank.__file__).parent
 LAYERS = [
-    "_", "data", "synthetic", "kernels", "graphs", "likelihoods", "models", "inference", "results",
+    "_", "data", "synthetic", "pooling", "kernels", "graphs", "likelihoods", "models", "inference", "results",
     "diagnostics", "baselines", "runs", "results.fit", "completion", "comparison", "sklearn",
 ]  # fmt: skip
 FILES = {
@@ -49,7 +49,8 @@ def family_words():
     words = {"link_start", "link_steps", "first_cutpoint", "cutpoint_gaps"}
     for family in likelihoods.BUILT_IN:
         words |= {family.name, family.__module__, *family.parameters, *family.inputs}
-    return words - {"link"}  # which is also a method that any family may have
+    # These are also plain words: a method of any family, what text has, and one of pandas' kinds.
+    return words - {"link", "levels", "categorical"}
 
 
 def mentions(source):
@@ -71,7 +72,7 @@ def test_nothing_outside_the_likelihoods_names_a_family():
         "ordinal", "nu", "pymc_lowrank.likelihoods.Binary",
     }  # fmt: skip
     # These are tables of what older files hold, and of default hyperpriors by variable.
-    tables = {"results.old_traces": None, "results.storage.migrations": {"nu"}}
+    tables = {"results.old_traces": None, "results.storage.migrations": {"nu", "normal"}}
     tables |= {"models.defaults": {"nu"}}
     found = {
         module: mentions(path.read_text(encoding="utf-8")) - (tables.get(module) or set())

@@ -73,7 +73,7 @@ def test_a_pipeline_keeps_empty_columns_and_gives_pandas_output():
     result = pipeline.transform(given)
     assert result.index.equals(given.index) and result.columns.equals(given.columns)
     assert np.isfinite(result).all(axis=None)
-    assert pipeline[0].fit_.predict(range(120), "empty")["sd"].mean() > 0.5 * TRAIN.std().mean()
+    assert pipeline[0].fit_.columns.loc["empty", "left_out"] == "empty"
 
 
 def test_a_grid_search_finds_that_one_component_is_too_few():

@@ -1,12 +1,16 @@
 """An imputer for scikit-learn pipelines. It needs the `sklearn` extra."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from pymc_lowrank._threads import available_cores
+from pymc_lowrank._warnings import DataWarning
 from pymc_lowrank.completion import complete
+from pymc_lowrank.data.frames import as_pandas, backend, from_pandas
+from pymc_lowrank.data.notices import STAY_MISSING
 
 try:
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
@@ -31,11 +35,19 @@ def _cores(n_jobs: int | None) -> int | None:
     return n_jobs if n_jobs > 0 else max(available_cores() + 1 + n_jobs, 1)
 
 
+def _is_mixed(table: Any) -> bool:
+    """Tell a frame that holds more than numbers."""
+    return isinstance(table, pd.DataFrame) and any(
+        dtype.kind not in "iuf" for dtype in table.dtypes
+    )
+
+
 class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Fill missing values with their posterior means under a Bayesian low-rank model.
+    """Fill missing values with their posterior means, or likeliest levels, under a Bayesian low-rank model.
 
     `fit` learns the columns' factors. `transform` completes each row from its own observed values,
-    so nothing passes between the rows of a test set. Every column is kept, empty ones too.
+    so nothing passes between the rows of a test set. Every column is kept. One that is not
+    modelled, such as an ID, is filled with its commonest value, or with 0 if it had none.
 
     Parameters
     ----------
@@ -84,9 +96,23 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    def _read(self, X: Any, reset: bool) -> pd.DataFrame:
+        """Check a table as scikit-learn does. One with more than numbers keeps its dtypes."""
+        frame = as_pandas(X)
+        if _is_mixed(frame) or (not reset and self._is_mixed):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            frame = pd.DataFrame(frame).reset_index(drop=True)
+        else:
+            frame = pd.DataFrame(
+                validate_data(self, X, reset=reset, dtype=_FLOATS, ensure_all_finite="allow-nan")
+            )
+        return frame.set_axis(
+            getattr(self, "feature_names_in_", range(frame.shape[1])), axis="columns"
+        )
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Sample the posterior given `X`, in which NaN is missing. `y` is ignored."""
-        X = validate_data(self, X, dtype=_FLOATS, ensure_all_finite="allow-nan")
+        table = self._read(X, reset=True)
         options = {
             "draws": self.draws,
             "tune": self.tune,
@@ -95,22 +121,44 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "random_seed": check_random_state(self.random_state).randint(2**31 - 1),
             "progressbar": False,
         }
-        table = pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None))
-        self.fit_ = complete(table, self.model, self.max_rank, **options | (self.options or {}))
-        self.rank_ = self.fit_.rank
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", STAY_MISSING, DataWarning)
+            self.fit_ = complete(table, self.model, self.max_rank, **options | (self.options or {}))
+        self.rank_, self._is_mixed = self.fit_.rank, _is_mixed(table)
+        left_out = table.loc[:, self.fit_.columns["family"].isna().to_numpy()]
+        self._commonest = {
+            label: column.value_counts().index[0] if column.notna().any() else 0
+            for label, column in left_out.items()
+        }
         return self
 
     def transform(self, X: Any) -> Any:
-        """Return a copy of `X` with its missing values filled in."""
+        """Return a copy of `X` with its missing values filled in.
+
+        It is an array if all columns are numbers, and otherwise a table like `X`.
+        """
         check_is_fitted(self)
-        X = validate_data(
-            self, X, reset=False, dtype=_FLOATS, ensure_all_finite="allow-nan", copy=True
-        )
-        incomplete = np.flatnonzero(np.isnan(X).any(axis=1))
-        for start in range(0, len(incomplete), _BATCH):
-            rows = incomplete[start : start + _BATCH]
-            X[rows] = self.fit_.impute_new(X[rows])
-        return X
+        table = self._read(X, reset=False)
+        batches = (table[start : start + _BATCH] for start in range(0, len(table), _BATCH))
+        filled = pd.concat([self._complete(batch) for batch in batches])
+        if not self._is_mixed:
+            return filled.to_numpy(table.dtypes.iloc[0] if not _is_mixed(table) else np.float64)
+        if library := backend(X):
+            return from_pandas(filled, library)
+        return filled.set_axis(X.index) if isinstance(X, pd.DataFrame) else filled.to_numpy()
+
+    def _complete(self, batch: pd.DataFrame) -> pd.DataFrame:
+        filled = self.fit_.impute_new(batch) if batch.isna().any(axis=None) else batch.copy()
+        for label, value in self._commonest.items():
+            if (column := filled[label]).hasnans:
+                entries = column.astype(object).where(column.notna(), value)
+                is_known = not hasattr(column, "cat") or value in column.cat.categories
+                filled[label] = (
+                    entries.astype(column.dtype)
+                    if column.notna().any() and is_known
+                    else entries.infer_objects()
+                )
+        return filled
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -182,9 +182,9 @@ def test_a_name_and_its_builder_score_alike_and_the_table_says_what_else_differs
     table = compare(methods, 2, **SHORT | {"tune": 5, "draws": 5})
     assert table["log_density"]["name"] == table["log_density"]["builder"]
     assert table["options"].tolist() == [
-        "noise=col, prior on d=default",
-        "noise=col, prior on d=default",
-        "noise=col, prior on d=horseshoe",
+        "noise=both, prior on d=default",
+        "noise=both, prior on d=default",
+        "noise=both, prior on d=horseshoe",
         "noise=shared, prior on d=default",
         "",
     ]

@@ -12,6 +12,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::pymc_lowrank._warnings.Converge
 
 MADE = plr.synthetic.low_rank(40, 16, 2, noise=0.3, missing=0.3, random_seed=0)
 MISSING = ~MADE.observed
+# Values that are all positive would otherwise be held above zero.
+UNBOUNDED = -np.inf, np.inf
 QUICK = {"draws": 60, "tune": 60, "chains": 1, "sweeps": 1, "max_rank": 5}
 
 
@@ -42,7 +44,6 @@ def test_every_kind_of_table_gives_the_same_draws_and_comes_back_in_its_type():
     forms = [
         np.ma.masked_array(np.nan_to_num(whole).astype(int), MISSING),
         frame.astype("Int64"),
-        frame.astype("category"),
         frame.astype(object).where(MADE.observed, pd.NA),
         xr.DataArray(whole),
         stored,
@@ -57,10 +58,12 @@ def test_every_kind_of_table_gives_the_same_draws_and_comes_back_in_its_type():
         np.testing.assert_array_equal(table.toarray() if sparse.issparse(table) else table, wanted)
 
 
-def test_booleans_are_zeros_and_ones():
+def test_booleans_are_fitted_as_zeros_and_ones_and_filled_with_the_likelier():
     flags = pd.DataFrame(MADE.noisy > 0).astype("boolean").mask(MISSING)
-    tables = (complete(form, draws=5, tune=5).impute() for form in (flags, flags.astype(float)))
-    pd.testing.assert_frame_equal(*tables)
+    likeliest, means = (
+        complete(form, draws=5, tune=5).impute() for form in (flags, flags.astype(float))
+    )
+    pd.testing.assert_frame_equal(likeliest, (means > 0.5).astype("boolean"))
 
 
 def test_a_value_equal_to_the_mean_stays_observed():
@@ -125,15 +128,17 @@ def test_a_table_with_nothing_missing_comes_back_as_it_is_and_can_be_denoised():
 
 @pytest.mark.parametrize(("factor", "shift"), [(1e6, 1e9), (1e-6, 0)])
 def test_other_units_give_the_same_answer_in_those_units(plain, factor, shift):
-    fit = complete(factor * MADE.matrix + shift)
+    fit = complete(factor * MADE.matrix + shift, bounds=UNBOUNDED)
     check_same(all_cells(fit), factor, shift, all_cells(plain))
     assert fit.rank == plain.rank == 2
 
 
 def test_columns_in_different_units_give_the_same_answer_in_those_units():
     factor, shift = np.logspace(-6, 6, 16), 10.0 * np.arange(16)
-    wanted = all_cells(complete(MADE.matrix, standardize="column"))
-    check_same(all_cells(complete(factor * MADE.matrix + shift)), factor, shift, wanted)
+    wanted = all_cells(complete(MADE.matrix, columns="variables"))
+    check_same(
+        all_cells(complete(factor * MADE.matrix + shift, bounds=UNBOUNDED)), factor, shift, wanted
+    )
     assert error(wanted[0]) < 0.3
 
 
@@ -146,8 +151,14 @@ def check_same(cells, factor, shift, wanted):
 
 @pytest.mark.parametrize("model", ["adaptive", "relaxed", "bpmf", "pmf"])
 def test_noiseless_data_is_recovered(model):
-    fit = complete(np.where(MISSING, np.nan, MADE.truth), model=model, tune=200, draws=20)
-    assert error(fit.impute()) < 0.01
+    table = np.where(MISSING, np.nan, MADE.truth)
+    assert (
+        error(complete(table, model=model, likelihood="normal", tune=200, draws=20).impute()) < 0.01
+    )
+
+
+def test_a_learned_margin_becomes_straight_on_noiseless_data():
+    assert error(complete(np.where(MISSING, np.nan, MADE.truth), tune=500).impute()) < 0.01
 
 
 @pytest.mark.parametrize(

@@ -57,9 +57,18 @@ def test_every_kind_of_table_reads_as_the_plain_array_with_its_zeros(form):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_filled_table_has_the_type_given_and_reads_back_whole(form):
-    table = Observations.from_matrix(FORMS[form]).fill(np.full((2, 3), 7.0))
+    # Booleans and categories can hold only their own levels.
+    filler = 0 if form in ("objects", "boolean", "category") else 7
+    table = Observations.from_matrix(FORMS[form]).fill(np.full((2, 3), filler))
     assert type(table) is (np.ndarray if isinstance(FORMS[form], list) else type(FORMS[form]))
-    assert Observations.from_matrix(table).values.tolist() == [1, 7, 0, 0, 1, 7]
+    assert Observations.from_matrix(table).values.tolist() == [
+        1,
+        filler + (form == "category"),
+        0,
+        0,
+        1,
+        filler,
+    ]
 
 
 def test_a_cell_given_twice_is_two_observations_and_is_filled_with_their_mean():

@@ -39,12 +39,11 @@ def test_columns_in_different_units_get_their_own(matrix):
     assert np.ptp(scaling(matrix, "global")[1]) == 0
 
 
-@pytest.mark.parametrize(("factor", "apart"), [(1e-2, False), (1e-5, True)])
-def test_a_quiet_column_of_a_wide_table_must_be_far_narrower_to_count(factor, apart):
+def test_quiet_columns_of_a_wide_table_count_only_if_they_stand_apart_from_the_others():
     matrix = np.random.default_rng(0).normal(size=(30, 100))
-    matrix[:, 0] *= factor
-    assert bool(np.ptp(scaling(matrix)[1])) is apart
-    assert np.ptp(scaling(matrix[:, :20])[1]) > 0
+    assert np.ptp(scaling(matrix * np.r_[0.01, np.ones(99)])[1]) > 0
+    shading = matrix * np.r_[np.geomspace(0.01, 1, 10), np.ones(90)]
+    assert np.ptp(scaling(shading)[1]) == 0 < np.ptp(scaling(shading[:, :40])[1])
 
 
 def test_an_outlier_is_not_taken_for_a_different_unit():

@@ -7,7 +7,18 @@ import pymc as pm
 import pytest
 import xarray as xr
 from arviz_stats.base import array_stats
-from small_models import SPECTRA, adaptive, bpmf, by_hand, mixed_sides, pmf, relaxed, small_model
+from small_models import (
+    SPECTRA,
+    adaptive,
+    bpmf,
+    by_hand,
+    mixed_sides,
+    mixture,
+    pmf,
+    relaxed,
+    small_model,
+    small_table,
+)
 
 from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank.graphs.evaluation import Formula, start_point
@@ -17,7 +28,7 @@ from pymc_lowrank.models import priors
 LIMIT = 4.5
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "cores": 1, "chains": 1}
 SCALARS = ["sigma", "nu", "a", "rate", "beta", "row_offset_sd", "row_noise_shape", "U_coef_sd"]
-VECTORS = ["cutpoints", "col_noise"]
+VECTORS = ["cutpoints", "col_noise", "margin_weights", "measurement_share", "U_class_closeness"]
 
 
 def narrow(name, dims):
@@ -38,6 +49,8 @@ CASES = {
     "poisson": (relaxed, {"likelihood": "poisson"}),
     "negative-binomial": (pmf, {"likelihood": "negative_binomial", "noise": "col"}),
     "ball-and-gaussian": (mixed_sides, {}),
+    "mixed-columns": (relaxed, {"noise": "col"}),
+    "mixture": (mixture, {"rank": 1, "replicate": False}),
     "default-priors": (pmf, {"real_defaults": True, "shape": (8, 6)}),
 }
 
@@ -45,13 +58,15 @@ CASES = {
 @cache
 def model_of(case):
     builder, options = CASES[case]
+    if case == "mixed-columns":
+        return small_table(builder, rank=1, **options)
     return small_model(builder, **{"shape": (5, 4)} | options)
 
 
 def invariants(draws):
     """Give bounded functions of every cell's latent value, and of the identified parameters."""
     product = (draws.U * draws.get("d", 1) * draws.V).sum("component")
-    z = (product + draws.row_offset + draws.col_offset).transpose("draw", "row", "col")
+    z = (product + draws.get("row_offset", 0) + draws.col_offset).transpose("draw", "row", "col")
     z, product = (cells.values.reshape(draws.sizes["draw"], -1) for cells in (z, product))
     if "link" in draws:
         knots = model_of("ard-monotone")["link_knots"].get_value()
@@ -59,7 +74,7 @@ def invariants(draws):
             [np.interp(*pair) for pair in zip(z, [knots] * len(z), draws.link, strict=True)]
         )
     parts = [z, z**2, np.log((product**2).mean(axis=1))]
-    parts += [draws[name].values for name in SCALARS + VECTORS if name in draws]
+    parts += [draws[name].values.reshape(len(z), -1) for name in SCALARS + VECTORS if name in draws]
     return np.arctan(np.column_stack(parts))
 
 

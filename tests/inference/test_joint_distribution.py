@@ -5,6 +5,7 @@ independent, with mean zero, however slowly the chain mixes.
 """
 
 import os
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -19,25 +20,27 @@ from small_models import (
     by_hand,
     gamma_spectrum,
     mixed_sides,
+    mixture,
     near,
     non_centred_spectrum,
     pmf,
     relaxed,
     small_model,
+    small_table,
 )
 
 from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank.graphs.evaluation import Formula
 from pymc_lowrank.inference import LowRankGibbs
-from pymc_lowrank.inference.gibbs import collapse, spectrum
+from pymc_lowrank.inference.gibbs import classes, gauge, spectrum, stand_ins
 from pymc_lowrank.inference.gibbs.regression import CorrectedRegression
 from pymc_lowrank.inference.gibbs.symbols import Symbols
 from pymc_lowrank.kernels import blocks
-from pymc_lowrank.likelihoods import negative_binomial, poisson
+from pymc_lowrank.likelihoods import categorical, margin, negative_binomial, poisson, replicated
 from pymc_lowrank.models import priors
 from pymc_lowrank.models.structure import Structure
 
-# About 2,200 statistics are checked in all; by chance one would pass this once in 70 runs.
+# About 3,000 statistics are checked in all; by chance one would pass this once in 50 runs.
 LIMIT = 4.5
 REPLICATES = int(os.environ.get("JOINT_TEST_REPLICATES", 1000))
 
@@ -45,11 +48,12 @@ REPLICATES = int(os.environ.get("JOINT_TEST_REPLICATES", 1000))
 def quantities(state, sweep, x, log_priors):
     """Give each variable, its log prior given its parents, and the fit to x."""
     cells, x = sweep.likelihood.cells(state, sweep.latent(state, 1)[:, None]), x[:, None]
-    z, x = cells.z, (x - cells.loc) / cells.scale
-    if cells.is_scaled:
-        z = cells.centre()
+    cells = getattr(cells, "single", type(cells))(**vars(cells))  # one of a cell's replicates
     found = {name: value for name, value in state.items() if "." not in name}
     found |= {f"logp {name}": v for name, v in zip(list(found), log_priors(state), strict=True)}
+    if cells.table_names:
+        return found | {"z": cells.z, "fit": cells.logpdf(x), "rank": cells.cdf(x) - 0.5}
+    z, x = cells.centre() if cells.is_scaled else cells.z, (x - cells.loc) / cells.scale
     return found | {"z": z, "error": (z - x) / cells.sd, "agreement": z * x}
 
 
@@ -58,10 +62,21 @@ def whole_sweep(sweep, state, rng):
     # Again without the step on d, which would hide what the rows' update did to it.
     for side, targets in enumerate(sweep.likelihood.targets(state, rng, 1)):
         sweep._update_side(state, side, targets, False, rng, 1)
+    if targets.finish:
+        targets.finish(sweep.likelihood.cells(state, sweep.latent(state, 1)[:, None]))
 
 
-def collapse_alone(sweep, state, rng):
-    sweep._collapse(state, sweep.likelihood.targets(state, rng, 1), 0.0, rng)
+def collapse_alone(sweep, state, rng, repeats=1):
+    for _ in range(repeats):
+        sweep._collapse(state, sweep.likelihood.targets(state, rng, 1), 0.0, rng)
+
+
+def gauge_alone(sweep, state, rng):
+    hidden = sweep.likelihood.cells(state, sweep.latent(state, 1)[:, None]).hidden(
+        sweep.likelihood.x
+    )
+    for _ in range(3):
+        gauge.move_gauge(sweep.latent, sweep.noise, hidden, state, rng)
 
 
 @single_threaded_blas()  # or its spinning threads hold up the other test worker
@@ -133,6 +148,12 @@ VARIANTS = {
     "negative-binomial": (adaptive, {"likelihood": "negative_binomial", "noise": "both"}),
     "negative-binomial-pmf": (pmf, {"likelihood": "negative_binomial"}),
     "large-counts": (relaxed, {"likelihood": "negative_binomial", "count_size": 300}),
+    "mixture": (mixture, {"noise": "both"}),
+    "mixture-poisson": (
+        mixture,
+        {"likelihood": "poisson", "priors": {"a": near(20), "b": near(8)}},
+    ),
+    "shared-margin": (adaptive, {"likelihood": "continuous", "shape": (6, 4), "outliers": "keep"}),
     "own-family": (pmf, {"likelihood": Geometric}),
     "defaults-adaptive": (adaptive, {"real_defaults": True, "replicate": False}),
     "defaults-relaxed": (relaxed, {"real_defaults": True, "likelihood": "student_t"}),
@@ -160,25 +181,27 @@ COLLAPSED = {
     "wide": (relaxed, {"noise": "row", "shape": (3, 5)}, ["col_offset_sd", "row_noise"]),
     "any-prior": (adaptive, {"priors": SPECTRA["horseshoe"], "offsets": False}, ["d", "sigma"]),
     "bpmf": (bpmf, {"noise": "col"}, ["sigma", "row_offset_sd", "col_noise"]),
+    "features": (bpmf, {"features": True, "noise": "both", "likelihood": "student_t"}, ["sigma"]),
+    "mixture": (mixture, {"noise": "both", "priors": {"d": gamma_spectrum}}, ["d", "col_noise"]),
     "bpmf-wide-ordinal": (bpmf, {"likelihood": "ordinal", "shape": (3, 5)}, ["col_offset_sd"]),
 }
 
 
-def rows_integrated_out(case, monkeypatch):
-    monkeypatch.setattr(collapse, "_SECONDS", 3e-5)
+def rows_integrated_out(case):
     builder, options, moved = COLLAPSED[case]
     model = small_model(builder, replicate=False, **options)
     return {"model": model, "move": collapse_alone, "moved": ALWAYS + moved}
 
 
 @pytest.mark.parametrize("case", COLLAPSED)
-def test_integrating_the_rows_out_keeps_the_joint_distribution(case, monkeypatch):
-    assert_no_drift(**rows_integrated_out(case, monkeypatch))
+def test_integrating_the_rows_out_keeps_the_joint_distribution(case):
+    assert_no_drift(**rows_integrated_out(case))
 
 
 def test_the_test_catches_stand_in_priors_that_are_not_corrected(monkeypatch):
-    monkeypatch.setattr(collapse, "accept", lambda rng, log_ratio: True)
-    assert max(map(abs, drift(**rows_integrated_out("adaptive", monkeypatch)).values())) > LIMIT
+    monkeypatch.setattr(stand_ins, "accept", lambda rng, log_ratio: True)
+    often = rows_integrated_out("adaptive") | {"move": partial(collapse_alone, repeats=8)}
+    assert max(map(abs, drift(**often).values())) > LIMIT
 
 
 def test_the_test_catches_a_wrong_shape_in_the_scale_mixture(monkeypatch):
@@ -213,3 +236,86 @@ def test_the_test_catches_polya_gamma_weights_that_ignore_their_tilt(monkeypatch
     monkeypatch.setattr(negative_binomial, "polya_gamma", lambda rng, h, z: right(rng, h, 0 * z))
     model = small_model(pmf, likelihood="negative_binomial")
     assert max(map(abs, drift(model).values())) > LIMIT
+
+
+TABLES = {
+    "mixture": (mixture, {}),
+    "adaptive": (adaptive, {"noise": "col"}),
+    "defaults": (mixture, {"real_defaults": True, "columns": ["skewed", "yes", "site"]}),
+    "counts": (
+        pmf,
+        {
+            "likelihood": {"whole": "negative_binomial", "piled": "student_t"},
+            "priors": {"factor_sd": near(0.5)},
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("case", TABLES)
+def test_a_table_of_mixed_columns_keeps_the_joint_distribution(case):
+    builder, options = TABLES[case]
+    assert_no_drift(small_table(builder, **options))
+
+
+@pytest.mark.parametrize("builder", [mixture, adaptive])
+def test_the_collapsed_move_on_hidden_values_keeps_the_joint_distribution(builder):
+    moved = ["U", "V", "col_offset", "col_noise", "margin_weights", "sigma"]
+    assert_no_drift(small_table(builder), move=collapse_alone, moved=moved)
+
+
+@pytest.mark.parametrize("builder", [mixture, adaptive, bpmf])
+def test_rescaling_and_shifting_classes_keeps_the_joint_distribution(builder):
+    model = small_table(builder, ["skewed", "yes", "site"])
+    assert_no_drift(model, move=gauge_alone, moved=["V", "col_offset", "col_noise"])
+
+
+def test_flipping_blocks_that_share_nothing_keeps_the_joint_distribution():
+    seen = np.kron(np.eye(2), np.ones((6, 2))) > 0
+    table = np.where(seen, np.random.default_rng(0).normal(size=seen.shape), np.nan)
+    model = relaxed(table, 2, likelihood="normal", priors={"rate": 0.4, "sigma": near(0.6)})
+    assert LowRankGibbs(model=model)._sweep._flips._blocks
+    assert_no_drift(model)
+
+
+def targets_alone(sweep, state, rng):
+    for _ in range(3):
+        targets = sweep.likelihood.targets(state, rng, 1)
+        sweep._update_side(state, 1, targets[1], False, rng, 1)
+
+
+def test_the_test_catches_margins_that_ignore_their_own_cells(monkeypatch):
+    def from_the_first(rng, margins, weights, prior, starts, cells):
+        values = right(rng, margins, weights, prior, starts, cells)
+        weights[1] = weights[0]
+        return values
+
+    right = margin.kernel.update
+    monkeypatch.setattr(margin.kernel, "update", from_the_first)
+    model = small_table(pmf, ["skewed", "piled"], rows=16)
+    assert max(map(abs, drift(model, 400, targets_alone, ["V"]).values())) > LIMIT
+
+
+def test_the_test_catches_levels_that_are_drawn_without_their_rivals(monkeypatch):
+    def one_by_one(rng, scores, starts, winners):
+        is_winner = np.isin(np.arange(scores.size), starts[:-1] + winners)
+        return np.abs(scores + rng.standard_normal(scores.shape)) * (2 * is_winner - 1)
+
+    monkeypatch.setattr(categorical.contests, "draw_contests", one_by_one)
+    model = small_table(pmf, ["skewed", "site"])
+    assert max(map(abs, drift(model, 400, targets_alone, ["V"]).values())) > LIMIT
+
+
+def test_the_test_catches_classes_that_are_drawn_at_random(monkeypatch):
+    monkeypatch.setattr(
+        classes, "choose", lambda scores, rng: rng.integers(10, size=scores.shape[1])
+    )
+    assert max(map(abs, drift(small_model(mixture), 400).values())) > LIMIT
+
+
+def test_the_test_catches_replicates_whose_share_ignores_their_scatter(monkeypatch):
+    right = replicated._move_share
+    monkeypatch.setattr(
+        replicated, "_move_share", lambda s, p, n, b, w, rng: right(s, p, n, b, 0 * w, rng)
+    )
+    assert max(map(abs, drift(small_model(pmf), 400).values())) > LIMIT

@@ -18,7 +18,7 @@ PYTHON = {"compile_kwargs": {"mode": "FAST_COMPILE"}}
 
 @pytest.mark.parametrize("builder", models.BUILDERS.values())
 def test_pymc_s_own_tools_work_in_the_data_s_units(builder):
-    with builder(FRAME, 3) as model:
+    with builder(FRAME, 3, likelihood="normal") as model:
         prior = pm.sample_prior_predictive(50, random_seed=1, **PYTHON)
         options = {"progressbar": False, **PYTHON}
         idata = pm.sample(20, tune=60, chains=1, random_seed=1, quiet=True, **options)
@@ -31,7 +31,7 @@ def test_pymc_s_own_tools_work_in_the_data_s_units(builder):
 
     draw, data = idata.posterior.to_dataset().isel(chain=0, draw=-1), idata.constant_data
     z = (draw.U * draw.get("d", 1) * draw.V).sum("component") + draw.row_offset + draw.col_offset
-    noise = draw.sigma / np.sqrt(draw.col_noise)
+    noise = draw.sigma / np.sqrt(draw.row_noise * draw.col_noise)
     mean, sd = xr.broadcast(data["loc"] + data.scale * z, data.scale * noise)
     cells = {"row": data.row_index, "col": data.col_index}
     expected = stats.norm.logpdf(seen, mean.isel(cells), sd.isel(cells))

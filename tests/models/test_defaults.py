@@ -16,7 +16,7 @@ TALL = plr.synthetic.low_rank(30, 8, 2, missing=0.2, random_seed=0).train
 RATINGS = plr.synthetic.power_law(120, 80, 2500, 2, exponent=0.8, random_seed=0)
 QUIET_RATINGS = plr.synthetic.power_law(200, 150, 12_000, 2, noise=0.05, random_seed=0)
 RUN = {"tune": 3, "draws": 2, "sweeps": 1, "chains": 1, "random_seed": 1, "progressbar": False}
-CHOSEN = "model", "noise", "mask_features", "standardize", "offsets", "likelihood"
+CHOSEN = "model", "noise", "mask_features", "offsets", "likelihood", "columns"
 
 
 def chosen(data, **options):
@@ -45,12 +45,23 @@ def test_a_name_a_builder_and_a_hand_written_model_make_the_same_draws(data):
 @pytest.mark.parametrize(
     ("data", "model", "noise", "mask_features"),
     [
-        (TALL, "adaptive", "col", False),
-        (TALL.transpose(), "adaptive", "row", False),
+        (TALL, "adaptive", "both", False),
+        (
+            plr.synthetic.low_rank(8, 90, 2, missing=0.2, random_seed=0).train,
+            "adaptive",
+            "row",
+            False,
+        ),
+        (
+            plr.synthetic.low_rank(150, 8, 2, missing=0.2, random_seed=0).train,
+            "mixture",
+            "both",
+            False,
+        ),
         (RATINGS, "bpmf", "both", True),
         (QUIET_RATINGS, "adaptive", "both", False),
     ],
-    ids=["tall", "wide", "ratings", "quiet ratings"],
+    ids=["tall", "wide", "variables", "ratings", "quiet ratings"],
 )
 def test_what_auto_picks(data, model, noise, mask_features):
     assert list(chosen(data).values())[:3] == [model, noise, mask_features]
@@ -90,7 +101,7 @@ def test_a_fixed_spectrum_on_ratings_keeps_the_gibbs_step_and_says_what_it_cost(
 
 def test_the_paper_s_defaults_turn_every_automatic_choice_off():
     assert list(chosen(RATINGS, defaults="paper").values()) == [
-        "adaptive", "shared", False, False, False, "normal",
+        "adaptive", "shared", False, False, "normal", "shared",
     ]  # fmt: skip
     model = models.adaptive_spectral(TALL, 2, defaults="paper")
     assert [rv.name for rv in model.free_RVs] == ["a", "b", "gamma", "d", "U", "V", "sigma"]

@@ -15,6 +15,7 @@ from pymc_lowrank.comparison.execution import outcomes
 from pymc_lowrank.comparison.folds import Folds
 from pymc_lowrank.comparison.table import BLANK, report, summarise
 from pymc_lowrank.comparison.trial import Trial, read_method
+from pymc_lowrank.data.notices import STAY_MISSING
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.runs.console import progress_bar
 
@@ -104,6 +105,7 @@ def compare(
         closing(outcomes(trials, division, executor)) as results,
         suppress(KeyboardInterrupt),
     ):
+        warnings.filterwarnings("ignore", STAY_MISSING)  # Those holes are only the test cells.
         for position, outcome in bar.track(results, len(trials), description="Comparing"):
             fits[position] |= {"error": ""} | outcome
     table = summarise(list(methods), fits, reference)

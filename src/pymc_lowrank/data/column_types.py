@@ -9,6 +9,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 import pandas as pd
 
+from pymc_lowrank.data.labels import find
 from pymc_lowrank.data.numbers import is_meant_as_numbers, to_numbers
 
 
@@ -52,7 +53,7 @@ def _read_categories(column: pd.Series) -> tuple[np.ndarray, ColumnType]:
 
 
 def read_column(
-    column: pd.Series, name_entry: Callable[[int], str]
+    column: pd.Series, name_entry: Callable[[int], str], is_known_text: bool = False
 ) -> tuple[np.ndarray, ColumnType | None]:
     """Convert a column to float64, with NaN for missing, and note its type."""
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -74,7 +75,7 @@ def read_column(
     if column.dtype.kind not in "mM":
         is_blank = [isinstance(entry, str) and not entry.strip() for entry in column]
         column = column.mask(np.array(is_blank, bool))
-        if is_meant_as_numbers(column):
+        if not is_known_text and is_meant_as_numbers(column):
             return to_numbers(column, name_entry), None
     return _factorize(column)
 
@@ -132,7 +133,9 @@ def recode(
     if wanted["is_numeric"] and not is_text(own):
         codes = pd.Index(numbers).get_indexer(distinct)
     else:
-        codes = known.astype(object).get_indexer(levels.astype(object))
+        codes = find(known.astype(object), levels.astype(object), "level", strict=False).astype(
+            np.intp
+        )
     if (is_new := codes < 0).any():
         codes[is_new] = len(known) + np.arange(is_new.sum())
         added = numbers.max(initial=-1) + 1 + np.arange(is_new.sum())

@@ -48,10 +48,10 @@ def _column(name: str, column: pd.Series, library: Any) -> Any:
         isinstance(column.dtype, pd.CategoricalDtype)
         and column.cat.categories.inferred_type == "string"
     ):
-        dtype = nw.Enum(column.cat.categories) if column.cat.ordered else nw.Categorical
+        dtype = nw.Enum(column.cat.categories.tolist()) if column.cat.ordered else nw.Categorical
     entries = column.astype(object).where(column.notna(), None).tolist()
     series = nw.new_series(name, entries, backend=library)
-    return series if dtype is None else series.cast(dtype)
+    return (series if dtype is None else series.cast(dtype)).to_native()
 
 
 def as_pandas(data: Any) -> Any:

@@ -32,11 +32,13 @@ def never_together(table: Observations, any_pair: bool) -> np.ndarray:
     counts = table.counts[1]
     if 2 * counts[counts > 0].min() > m:
         return none
-    is_expected = np.outer(counts, counts) >= _EXPECTED * np.count_nonzero(table.counts[0])
     if any_pair:
         seen = np.zeros((m, n), np.float32)
         seen[table.rows, table.cols] = 1
-        return np.argwhere(np.triu(is_expected & (seen.T @ seen == 0)))
-    if (found := blocks(table.rows, table.cols, table.shape)) is None:
+        are_apart = seen.T @ seen == 0
+    elif found := blocks(table.rows, table.cols, table.shape):
+        are_apart = found[1][:, None] != found[1]
+    else:
         return none
-    return np.argwhere(np.triu(is_expected & (found[1][:, None] != found[1])))
+    pairs = np.argwhere(np.triu(are_apart))
+    return pairs[counts[pairs].prod(axis=1) >= _EXPECTED * np.count_nonzero(table.counts[0])]

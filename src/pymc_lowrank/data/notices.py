@@ -13,6 +13,8 @@ from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.data.treatment import ASKED, Quantity, Treatment
 
 _NAMED = 5
+# Matches the warning about columns that are left out, for callers to whom it does not apply.
+STAY_MISSING = ".*their missing cells stay missing"
 
 
 def _some(items: list[str], count: int) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -20,28 +19,46 @@ _DECORATED = re.compile(
 )
 
 
-_MISSING = {"n/a", "na", "n.a.", "nd", "n.d.", "null", "missing", "#n/a", "#div/0!", "#value!"}
-# A few bands such as "3+" or "<5" are levels. With more distinct entries they are measurements.
-_BANDS = 12
+_MISSING = {
+    "nan",
+    "n/a",
+    "na",
+    "n.a.",
+    "nd",
+    "n.d.",
+    "null",
+    "missing",
+    "#n/a",
+    "#div/0!",
+    "#value!",
+}
+# A few bands such as "3+" or "<5" are levels, if each comes up this often.
+_BANDS, _REPEATS = 12, 3
 
 
 def is_meant_as_numbers(column: pd.Series) -> bool:
     """Tell numbers, which may be written in a way that pandas did not read, from other entries."""
-    entries = column.dropna().astype(object).reset_index(drop=True)
+    entries = column.dropna().astype(object)
     entries = entries[:: 1 + len(entries) // 10_000]
-    if entries.empty:
-        return True
-    text = entries.map(lambda entry: str(entry).strip()).astype(object)
+    if not all(map(pd.api.types.is_scalar, entries)):
+        return False
+    counts = pd.Series([_as_text(entry) for entry in entries], dtype=object).value_counts()
+    text = counts.index.to_series()
     is_marker = text.str.lower().isin(_MISSING) | ~text.str.contains(r"\w")
-    is_plain = pd.to_numeric(text, errors="coerce").notna() | (text.str.lower() == "nan")
-    is_plain |= entries.map(lambda entry: isinstance(entry, Number)).astype(bool)
-    is_number = is_plain | text.map(
-        lambda t: bool(_GROUPED.fullmatch(t) or _DECIMAL_COMMA.fullmatch(t))
-    )
+    is_plain = pd.to_numeric(text, errors="coerce").notna()
+    is_number = is_plain | text.str.fullmatch(_GROUPED) | text.str.fullmatch(_DECIMAL_COMMA)
     if (is_number | is_marker).all():
         return True
-    is_number |= text.map(lambda t: bool(_LIMIT.fullmatch(t) or _DECORATED.fullmatch(t)))
-    return text[is_number].nunique() > _BANDS and is_number[~is_marker].mean() > 0.8
+    if len(text) <= _BANDS and counts[~is_number].min() >= _REPEATS:
+        return False
+    is_decorated = text.str.fullmatch(_LIMIT) | text.str.fullmatch(_DECORATED)
+    return is_number.mean() >= 0.5 or (
+        len(text) > _BANDS and (is_number | is_decorated).mean() > 0.8
+    )
+
+
+def _as_text(entry: Any) -> str:
+    return "0" if isinstance(entry, bool | np.bool_ | complex) else str(entry).strip()
 
 
 def to_numbers(column: pd.Series, name_entry: Callable[[int], str]) -> np.ndarray:

@@ -9,7 +9,7 @@ _STRAYS, _STRAY_SHARE = 3, 0.01
 # A stray is this many times as far from the median as is the next value, and a code this many.
 _FAR, _FAR_FOR_A_CODE = 6.0, 2.5
 # In a long tail, the gap must also be this many times the one expected there.
-_GAPS = 9.0
+_GAPS = 11.0
 
 
 def _is_code(values: np.ndarray) -> np.ndarray:

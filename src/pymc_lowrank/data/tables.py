@@ -1,7 +1,7 @@
 """Conversion between the user's tables and plain arrays of cells."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,10 +83,13 @@ def _factorize(column: pd.Series, declared: Any) -> tuple[np.ndarray, pd.Index]:
     return moved.astype(np.int32)[positions], declared
 
 
-def read_matrix(data: Any) -> Contents:
-    """Read a wide table of any supported type. Cells come out in row-major order."""
+def read_matrix(data: Any, texts: Collection[Hashable] = ()) -> Contents:
+    """Read a wide table of any supported type, whose `texts` are known not to be numbers.
+
+    Cells come out in row-major order.
+    """
     if isinstance(frame := as_pandas(data), pd.DataFrame):
-        matrix, types = _read_frame(frame)
+        matrix, types = _read_frame(frame, texts)
         return _read_dense(matrix, frame.index, frame.columns, _frame_layout(data) | types)
     if not (sparse.issparse(data) or isinstance(data, xr.DataArray)):
         data = np.asanyarray(data)
@@ -113,12 +116,12 @@ def read_matrix(data: Any) -> Contents:
         data = np.where(np.ma.getmaskarray(data), np.nan, data.data.astype(wide))
     matrix = np.asarray(data)
     if matrix.dtype.kind not in "biuf":
-        matrix, types = _read_frame(pd.DataFrame(matrix, labels[0], labels[1], dtype=object))
+        matrix, types = _read_frame(pd.DataFrame(matrix, labels[0], labels[1], dtype=object), texts)
         layout |= types
     return _read_dense(matrix, labels[0], labels[1], layout)
 
 
-def _read_frame(frame: pd.DataFrame) -> tuple[np.ndarray, Layout]:
+def _read_frame(frame: pd.DataFrame, texts: Collection[Hashable]) -> tuple[np.ndarray, Layout]:
     """Read the cells as numbers, and note the types of the columns that are not float64."""
     if frame.columns.empty and re.search("[;\t|]", str(frame.index.name)):
         raise ValueError(
@@ -128,7 +131,9 @@ def _read_frame(frame: pd.DataFrame) -> tuple[np.ndarray, Layout]:
         return frame.to_numpy(dtype=np.float64), {}
 
     def convert(label: Hashable, column: pd.Series) -> tuple[np.ndarray, ColumnType | None]:
-        return read_column(column, lambda i: f"The cell at {name_cell(frame.index[i], label)}")
+        return read_column(
+            column, lambda i: f"The cell at {name_cell(frame.index[i], label)}", label in texts
+        )
 
     values, kinds = zip(*(convert(label, column) for label, column in frame.items()), strict=True)
     return np.column_stack(values), {"types": pooled({j: k for j, k in enumerate(kinds) if k})}

@@ -44,8 +44,12 @@ def value_scale(posterior: Posterior) -> float:
 
 
 def latent_scale(posterior: Posterior) -> float:
-    """Return `value_scale` for the latent matrix, which has no units if it goes through a link."""
-    return value_scale(posterior) if posterior.family.is_linear else 1.0
+    """Return `value_scale` for the latent matrix, which has no units if it goes through a link.
+
+    Margins are laid out so that it has the data's units where they are straight.
+    """
+    family = posterior.family
+    return value_scale(posterior) if family.is_linear or family.table_names else 1.0
 
 
 def labels(posterior: Posterior, dim: str) -> pd.Index:

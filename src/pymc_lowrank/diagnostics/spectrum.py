@@ -134,7 +134,10 @@ def spectra(posterior: Posterior, draws: slice = ALL, weighted: bool = False) ->
         return seen / seen[seen > 0].mean() * own / _typical(own, seen)
 
     def values(left: np.ndarray, right: np.ndarray, sample: int) -> np.ndarray:
-        sides = [centred(own, centre[i], weights(i, sample)) for i, own in enumerate((left, right))]
+        sides = (
+            centred(left, centre[0], weights(0, sample)),
+            centred(right, centre[1], weights(1, sample)),
+        )
         if weighted and posterior.treatment.kind == VARIABLES:
             return _common_values(*sides, typical_noise(posterior, slice(sample, sample + 1))[0])
         return product_values(*sides)

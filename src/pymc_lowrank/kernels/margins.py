@@ -240,12 +240,14 @@ def reshape(
     positions, change = np.zeros(values.size), np.empty(size)
     for cell in range(values.size):
         if variances[cell] < math.inf:
-            position, is_inside = first[cell], True
-            if position < last[cell]:
-                is_inside = heights[0] < values[cell] < heights[size - 1]
+            position = first[cell]
+            is_below = position == -math.inf and values[cell] <= heights[0]
+            is_above = last[cell] == math.inf and values[cell] >= heights[size - 1]
+            if is_below or is_above:
+                position = is_above * (size - 1.0)
+            elif position < last[cell]:
                 position = _position(heights, size, values[cell], False)
-            positions[cell] = position = min(max(position, 0.0), size - 1.0)
-            piece = np.uint64(min(position, size - 2.0))
+            positions[cell], piece = position, np.uint64(min(max(position, 0.0), size - 2.0))
             above, precision = piece + np.uint64(1), 1 / variances[cell]
             share, error = position - piece, means[cell] - values[cell]
             diagonal[piece] += precision * (1 - share) ** 2
@@ -253,7 +255,7 @@ def reshape(
             diagonal[above] += precision * share**2
             linear[piece] += precision * (1 - share) * error
             linear[above] += precision * share * error
-            counts[piece] += is_inside and heights[piece] < heights[above]
+            counts[piece] += not (is_below or is_above) and heights[piece] < heights[above]
     for k in range(size):
         change[k] = heights[k]
     _move_weights(rng, candidates, prior, (diagonal, beside, linear, counts), margin)

@@ -35,6 +35,7 @@ _TABLES = tuple(f"margin_{field}" for field in Margins._fields)
 _DIMS = [("margin_knot",), ("margin_knot", "candidate"), (), ("end",), (), (), ()]
 # Quadrature points for one draw's moments, and for those of all draws together.
 _NODES, _POOLED_NODES = 64, 1024
+_FIRM_CELLS = 10_000
 _QUANTILE_STEPS, _QUANTILE_TOLERANCE = 30, 1e-3
 
 
@@ -93,7 +94,7 @@ class Margin(Family):
 
     @classmethod
     def seconds(cls, rank: int) -> float:
-        return 50e-9
+        return 40e-9
 
     def distribution(self) -> Any:
         tables = (self.given[name] for name in (WEIGHTS, *_TABLES))
@@ -145,7 +146,11 @@ class Margin(Family):
                 np.ascontiguousarray(hidden.spans[:, order]),
             )
         hidden, order, starts, spans = sampler.memo[self.name]
-        found = sampler.prior(WEIGHTS)
+        # Many cells hold a margin so firmly that moving it in every sweep would gain nothing.
+        is_due = sampler.is_warming_up or rng.random() < max(
+            _FIRM_CELLS * len(weights) / len(x), 0.1
+        )
+        found = sampler.prior(WEIGHTS) if is_due else None
         prior = np.full(weights.shape, found[0], np.float64) if found else np.empty((0, 0))
         variances = np.broadcast_to(self.sd[:, 0], len(x))[order] ** 2
         cells = *spans, np.ascontiguousarray(self.z[order, 0]), variances

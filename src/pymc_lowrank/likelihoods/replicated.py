@@ -77,8 +77,10 @@ class Replicated(Family):
         own = np.flatnonzero(groups >= 0)
         counts, first = np.bincount(groups[own]), np.zeros(groups.max() + 1, np.intp)
         first[groups[own]] = own
-        means = np.bincount(groups[own], values[own]) / counts
-        within = values[own] - means[groups[own]]
+        # Hand-written terms can differ within a cell. The sweep does not move them.
+        apart = self.z[own, 0] - self.z[first, 0][groups[own]]
+        means = np.bincount(groups[own], values[own] - apart) / counts
+        within = values[own] - apart - means[groups[own]]
 
         def standardised(cells: Family) -> tuple[np.ndarray, np.ndarray]:
             sd = np.broadcast_to(cells.sd[:, 0], len(values))
@@ -93,7 +95,7 @@ class Replicated(Family):
         # These have the same weighted squared error as the correlated values, whatever z is.
         weights, values = np.ones(len(values)), values.copy()
         weights[own] = 1 / inflation[groups[own]]
-        values[own] = means[groups[own]] + within / np.sqrt(share * weights[own])
+        values[own] = apart + means[groups[own]] + within / np.sqrt(share * weights[own])
 
         def finish(cells: Family) -> None:
             mean = standardised(cells)[0] * counts * np.sqrt(1 - share) / inflation

@@ -124,7 +124,7 @@ class Cells(Parts):
         scaling = chosen.standardize if standardize is None or standardize is True else standardize
         likelihood = chosen.likelihood if likelihood is None else choice.names_of(likelihood)
         options = {"likelihood": likelihood, "columns": chosen.columns, "noise": noise}
-        options |= {"standardize": scaling} if likelihood != likelihoods.AUTO else {}
+        options["standardize"] = None if likelihood == likelihoods.AUTO else scaling
         arrays |= {"row_features": row_features, "col_features": col_features}
         given = {name: _describe(value) for name, value in arrays.items() if value is not None}
         given |= {name: str(asked[name]) for name in ("bounds", "outliers") if asked[name]}

@@ -134,13 +134,15 @@ def normal_wishart_classes(
     if not (graph.is_plain(means, pm.MvNormal) and graph.is_plain(precisions, pm.Wishart)):
         return []
     centre, covariance = parameters(means)
-    closeness, matrix = split_precision(covariance)
-    closeness = bare(closeness)
+    if not isinstance(op_of(covariance), scalar.TrueDiv):
+        return []
+    inverse, closeness = map(bare, covariance.owner.inputs)
     found = [weights, means, precisions, closeness]
     children = [{rows}, {rows}, {rows, means}, {means}]
     is_usual = (
         all(variable in free for variable in found)
-        and matrix is precisions
+        and same(inverse, pt.linalg.inv(precisions))
+        and not closeness.ndim
         and is_zero(centre)
         and parameters(precisions)[1].ndim == 2
         and graph.is_plain(weights, pm.Dirichlet)

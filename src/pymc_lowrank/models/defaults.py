@@ -49,6 +49,8 @@ HYPERPRIORS: dict[str, list[Any]] = {
 # A table looks like ratings if its rows' or columns' counts vary this much beyond chance.
 _UNEVEN = 0.3
 _SHORTEST_SIDE = 50
+# A matrix this many times as wide as it is tall has too few values in a column to learn its noise.
+_LONG = 10
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,9 @@ def _defaults(table: Observations, given: dict[str, Any]) -> Defaults:
             "shared", False, False, HYPERPRIORS, kind, likelihood, "keep", "independent"
         )
     scaling: Standardize = "column" if kind == VARIABLES else "global"
-    return Defaults("both", scaling, True, HYPERPRIORS, kind, likelihood, "omit", "correlated")
+    # Such columns are times. Noise of their own would discount the peaks, which matter most.
+    noise = "row" if kind == SHARED and table.shape[1] >= _LONG * table.shape[0] else "both"
+    return Defaults(noise, scaling, True, HYPERPRIORS, kind, likelihood, "omit", "correlated")
 
 
 def is_like_ratings(observations: Observations) -> bool:

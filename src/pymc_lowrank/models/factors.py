@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_lowrank.models import formulas
@@ -67,12 +68,14 @@ def classes(parts: Parts, axis: Axis) -> TensorVariable:
     if _features(parts, dim) is not None:
         raise ValueError(f'The mixture model takes no {dim} features. Use model="adaptive".')
     parts.model.add_coords({"class": range(CLASSES), "component_bis": range(parts.rank)})
-    dims, zero = ("class", "component", "component_bis"), np.zeros(parts.rank)
+    dims, zero = ("class", "component", "component_bis"), np.zeros((CLASSES, parts.rank))
     weights = pm.Dirichlet(f"{name}_class_weights", np.ones(CLASSES), dims="class")
     scale = np.eye(parts.rank) / (_CLASS_FREEDOM - 1) / _CLASS_VARIANCE
     precision = pm.Wishart(f"{name}_class_precision", parts.rank + _CLASS_FREEDOM, scale, dims=dims)
     closeness = parts.hyperprior(f"{name}_class_closeness", entry="class_closeness")
-    mean = pm.MvNormal(f"{name}_class_mean", zero, tau=closeness * precision, dims=dims[:2])
+    # PyMC's density of an MvNormal with a stack of `tau` is wrong, so this is its covariance.
+    covariance = pt.linalg.inv(precision) / closeness
+    mean = pm.MvNormal(f"{name}_class_mean", zero, covariance, dims=dims[:2])
     return pm.Mixture(name, weights, pm.MvNormal.dist(mean, tau=precision), dims=(dim, "component"))
 
 

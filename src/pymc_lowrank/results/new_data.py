@@ -9,6 +9,7 @@ import xarray as xr
 from scipy import sparse
 
 from pymc_lowrank.data import joins
+from pymc_lowrank.data.column_types import is_text
 from pymc_lowrank.data.frames import as_pandas
 from pymc_lowrank.data.kinds import VARIABLES
 from pymc_lowrank.data.labels import check_labels, find
@@ -39,7 +40,9 @@ def read(
         data = pd.Series(data).to_frame()
         data = data.T if is_row else data
     if not isinstance(data, Observations):
-        data = Observations(*read_matrix(data), allow_empty=True)
+        # A few rows may not show that a column such as "1", "2", "3+" is text.
+        texts = known[[j for j, kind in old.types.items() if is_row and is_text(kind)]]
+        data = Observations(*read_matrix(data, texts), allow_empty=True)
     cells = data if is_row else data.transpose()
     if not cells.shape[0]:
         raise ValueError(f"The new data has no {axis.dim}s.")

@@ -95,7 +95,7 @@ class Collapse:
             lone_scale(symbols, symbols.model["sigma"], "x") if noise.is_free else None,
             None,
         ]
-        if self._rows.offset and not self._rows.offset.regressions:
+        if self._rows.offset:
             offset = self._rows.offset.name
             self._scales[1] = lone_scale(symbols, parameters(symbols.model[offset])[1], offset)
 

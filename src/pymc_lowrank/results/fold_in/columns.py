@@ -15,8 +15,11 @@ from pymc_lowrank.likelihoods import AUTO, choice
 from pymc_lowrank.results.posterior import Posterior
 
 
-def with_new_columns(posterior: Posterior, new: Observations) -> Posterior:
-    """Return the posterior of a table whose columns are those of `new`, but for their factors."""
+def with_new_columns(posterior: Posterior, new: Observations, old: Observations) -> Posterior:
+    """Return the posterior of a table whose columns are those of `new`, but for their factors.
+
+    `old` is the matrix that was fitted.
+    """
     treatment, family, count = posterior.treatment, posterior.family, new.shape[1]
     if treatment.kind == VARIABLES and family.table_names:
         return _with_own_margins(posterior, new)
@@ -25,7 +28,6 @@ def with_new_columns(posterior: Posterior, new: Observations) -> Posterior:
     names = [name for name in family.table_names if posterior.variable(name).dims == ("col",)]
     constants = {name: posterior.constant(name) for name in (*names, "loc", "scale")}
     if is_by_column(constants["loc"], constants["scale"]):
-        old = posterior.matrix
         cells = ((old.rows, new.rows), (old.cols + count, new.cols), (old.values, new.values))
         rows, cols, values = map(np.concatenate, cells)
         labels = pd.RangeIndex(max(old.shape[0], new.shape[0])), pd.RangeIndex(count + old.shape[1])

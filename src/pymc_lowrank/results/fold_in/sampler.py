@@ -70,7 +70,11 @@ def fold_in(
         each draw's conditional mean, which is good for nothing but means.
     """
     is_row = prior.axis == ROW
-    posterior = posterior.replace({}, new) if is_row else with_new_columns(posterior, new)
+    posterior = (
+        posterior.replace({}, new)
+        if is_row
+        else with_new_columns(posterior, new, prior.trace.matrix)
+    )
     warn_of_suspects(posterior.treatment, new)
     job = _NewRows(posterior, prior, features, limits, extra, sweeps, means)
     job.start_noise(rng)
