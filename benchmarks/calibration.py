@@ -1,4 +1,4 @@
-"""Simulation-based calibration of the adaptive model, with its default priors and noise.
+"""Simulation-based calibration of the adaptive model, with its default priors and normal noise.
 
 Draw all variables and the data from the model, fit from the step's own start, and rank the truth
 among the draws. If the chains reach the posterior, each quantity's ranks are uniform.
@@ -29,7 +29,7 @@ def ranks(simulations, thinning, seed):
     matrix = plr.synthetic.low_rank(*SHAPE, 1, missing=0.3, random_seed=0).matrix
     matrix[-1, -1] = np.nan
     data = plr.Observations.from_matrix(matrix)
-    model = plr.models.adaptive_spectral(data, RANK)
+    model = plr.models.adaptive_spectral(data, RANK, likelihood="normal", noise="col")
     names, start = [variable.name for variable in model.free_RVs], start_point(model)
     read = Formula(model.replace_rvs_by_values(model.free_RVs))
     truths = pm.draw(

@@ -76,6 +76,24 @@ def errors(holed, truth, means, medians):
     return {"rmse": np.mean(rmse), "mae": np.mean(mae), "classes": classes}
 
 
+def crps(holed, truth, imputations):
+    """Score imputations of the numeric columns, against draws from each column's own values."""
+
+    def score(draws, true):
+        draws, size = np.sort(draws), draws.shape[1]
+        pairs = draws @ (2 * np.arange(size) + 1 - size) / (size * (size - 1))
+        return np.mean(np.abs(draws - true[:, None]).mean(axis=1) - pairs)
+
+    ratios = []
+    for name, known in holed.items():
+        held = known.isna() & truth[name].notna()
+        if held.any() and not is_class(known):
+            true = truth[name][held].to_numpy()
+            drawn = np.column_stack([table[name][held] for table in imputations])
+            ratios.append(score(drawn, true) / score(known.dropna().to_numpy()[None], true))
+    return np.mean(ratios)
+
+
 def missforest(holed, rscript):
     """Return R's missForest's completed table, and the seconds that it took."""
     classes = {name: pd.factorize(c, sort=True) for name, c in holed.items() if is_class(c)}

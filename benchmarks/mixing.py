@@ -68,7 +68,7 @@ if __name__ == "__main__":
     parser.add_argument("--nuts", type=int, nargs=2, default=(40, 40), metavar=("TUNE", "DRAWS"))
     args = parser.parse_args()
     adaptive = plr.models.adaptive_spectral(
-        datasets.split(args.data, "ml-100k")[0], args.rank, noise="shared"
+        datasets.split(args.data, "ml-100k")[0], args.rank, likelihood="normal", noise="shared"
     )
     recording = Recorder(adaptive)
     last = gibbs(adaptive, "blocked", args.draws, recording)

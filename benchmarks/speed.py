@@ -16,7 +16,7 @@ import pymc_lowrank as plr
 
 THREADS = (1, 2)
 TARGET = 0.835
-SHARED = {"noise": "shared"}  # as the peers have
+AS_PEERS = {"likelihood": "normal", "noise": "shared"}
 
 
 def sample(model, draws, tune=0, threads=1, between=None):
@@ -76,7 +76,7 @@ def sweeps(args):
             repeats = max(1, min(int(5e7 / (len(train) * rank)), 10))
             timings = {"SMURFF": partial(smurff_seconds, train, rank, repeats)}
             for model in ("bpmf", "adaptive"):
-                built = plr.models.BUILDERS[model](train, rank, **SHARED)
+                built = plr.models.BUILDERS[model](train, rank, **AS_PEERS)
                 timings[model] = partial(sweep_seconds, built, 3 * repeats + 2)
             ours = in_rounds(timings, 5 if rank <= 32 else 3 if rank <= 64 else 1)
             smurff = ours.pop("SMURFF")
@@ -101,7 +101,7 @@ def to_target(args):
         theirs = peers.smurff_draws(train, test, 32, 1.5, burnin=0, draws=110, threads=threads)
         their_sweeps = first_below(theirs.means, test.values)
         idata, seconds, set_up = sample(
-            plr.models.bpmf(train, 32, **SHARED), 1, tune=90, threads=threads
+            plr.models.bpmf(train, 32, **AS_PEERS), 1, tune=90, threads=threads
         )
         idata["posterior"] = idata["warmup_posterior"].copy()
         means = plr.Fit(idata).posterior.at(test.rows, test.cols).mean().T
@@ -124,7 +124,7 @@ def own_prior(args):
         "multiplicative gamma": {"d": plr.models.priors.multiplicative_gamma},
     }
     built = {
-        name: plr.models.adaptive_spectral(train, 32, priors=p, **SHARED)
+        name: plr.models.adaptive_spectral(train, 32, priors=p, **AS_PEERS)
         for name, p in spectra.items()
     }
     found = in_rounds({name: partial(sweep_seconds, m, 10) for name, m in built.items()}, 3)
@@ -137,7 +137,7 @@ def ordinal(args):
     myfm = peers.myfm_ordinal_sweep_seconds(train, 32)
     for name in ("bpmf", "adaptive"):
         seconds = sweep_seconds(
-            plr.models.BUILDERS[name](train, 32, likelihood="ordinal", **SHARED), 4
+            plr.models.BUILDERS[name](train, 32, likelihood="ordinal", noise="shared"), 4
         )
         print(f"ordinal: myFM, on one thread, {show([myfm])}; {name} {show(seconds, myfm)}")
 

@@ -122,12 +122,15 @@ LIKELIHOODS = {
     "censored": (MADE.noisy, {"upper": 1.0}),
     "binary": (MADE.noisy > 0, {"likelihood": "binary"}),
     "ordinal": (STARS.to_numpy(), {"likelihood": "ordinal"}),
-    "monotone": (np.tanh(MADE.truth) + (MADE.noisy - MADE.truth) / 4, {"likelihood": "monotone"}),
+    "monotone": (
+        np.tanh(MADE.truth) + (MADE.noisy - MADE.truth) / 4,
+        {"likelihood": "monotone", "noise": "col"},
+    ),
     "poisson": (RNG.poisson(RATES), {"likelihood": "poisson"}),
+    # With rates further apart, the long tail of one cell's mean would rule the RMSE.
     "negative_binomial": (
-        RNG.poisson(RATES * RNG.gamma(20, 1 / 20, RATES.shape)),
-        # One cell's mean has a long tail and rules the RMSE, so it needs more effective draws.
-        {"likelihood": "negative_binomial", "draws": 200, "sweeps": 9},
+        RNG.poisson(30 * np.exp(0.25 * MADE.truth) * RNG.gamma(20, 1 / 20, RATES.shape)),
+        {"likelihood": "negative_binomial", "draws": 100, "sweeps": 3},
     ),
 }
 

@@ -9,8 +9,9 @@ from pymc_lowrank import likelihoods
 
 ROOT = Path(pymc_lowrank.__file__).parent
 LAYERS = [
-    "_", "data", "synthetic", "pooling", "kernels", "graphs", "likelihoods", "models", "inference", "results",
-    "diagnostics", "baselines", "runs", "results.fit", "completion", "comparison", "sklearn",
+    "_", "data", "synthetic", "pooling", "kernels", "graphs", "likelihoods", "models",
+    "inference", "results", "diagnostics", "baselines", "runs", "results.fit", "completion",
+    "comparison", "sklearn",
 ]  # fmt: skip
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

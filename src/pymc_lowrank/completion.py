@@ -174,13 +174,12 @@ def _read_checkpoint(
     # What the call leaves out means what it meant when the run began.
     began = {"mask_features": False, "defaults": "auto"}
     began |= (saved_state(saved.idata)["defaults"] or {}) if options["model"] else saved.options
-    given = {
-        name: value for name, value in asked.items() if value is not None or name in RUN_OPTIONS
-    }
-    ours = began | given | {"data": storage.describe(observations) | {"layout": None}}
-    theirs = (
-        began | saved.options | {"data": storage.describe(saved.observations) | {"layout": None}}
-    )
+
+    def call(own: dict[str, Any], data: Observations) -> dict[str, Any]:
+        given = {k: value for k, value in own.items() if value is not None or k in RUN_OPTIONS}
+        return began | given | {"data": storage.describe(data) | {"layout": None}}
+
+    ours, theirs = call(asked, observations), call(saved.options, saved.observations)
     if differ := [k for k in ours | theirs if not plain_data.same(ours.get(k), theirs.get(k))]:
         raise ValueError(
             f"{path} is from a run that differs from this one in: {', '.join(differ)}. Delete it, "

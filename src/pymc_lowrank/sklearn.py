@@ -43,7 +43,7 @@ def _is_mixed(table: Any) -> bool:
 
 
 class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Fill missing values with their posterior means, or likeliest levels, under a Bayesian low-rank model.
+    """Fill holes with their posterior means, or likeliest levels, under a low-rank model.
 
     `fit` learns the columns' factors. `transform` completes each row from its own observed values,
     so nothing passes between the rows of a test set. Every column is kept. One that is not

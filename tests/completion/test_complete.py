@@ -49,7 +49,7 @@ def test_a_table_of_few_noisy_columns_converges_in_its_first_pass():
     table = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 5))
     table += rng.normal(size=table.shape) * [0.3, 0.5, 0.7, 1.0, 1.3]
     table[rng.random(table.shape) < 0.1] = np.nan
-    fit = plr.complete(table, "adaptive", likelihood="normal", random_seed=1, progressbar=False)
+    fit = plr.complete(table, random_seed=1, progressbar=False)
     assert fit.summary().converged
     assert fit.idata["posterior"].attrs["sweeps"] == 3
 

@@ -43,4 +43,4 @@ def test_a_near_miss_gets_a_little_more_and_a_hopeless_run_is_given_up():
         return held * plan.sweeps
 
     assert 1200 == sweeps_spent(0.1) < sweeps_spent(0.08) < 2400
-    assert sweeps_spent(0.001) == 3600 < sweeps_spent(0.012)
+    assert sweeps_spent(0.001) == 1200 < 3600 < sweeps_spent(0.012)

@@ -121,6 +121,7 @@ def test_a_run_that_grows_and_lengthens_goes_on_exactly_from_any_checkpoint(tmp_
     monkeypatch.setattr(defaults, "TRUNCATIONS", (1, 4))
     monkeypatch.setattr(defaults, "SMALL_CELLS", 0)
     monkeypatch.setattr(defaults, "_DRAWS", (2, 4))
+    monkeypatch.setattr(defaults, "_HOPELESS_ESS", 0)
     monkeypatch.setattr(defaults, "plan", lambda *_: defaults.Plan(30, 4, 1, 4, spare=6))
     options = {"max_rank": None, "tune": None, "draws": None}
     calls, save = iter(range(1000)), storage.save

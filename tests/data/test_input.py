@@ -135,10 +135,9 @@ def test_other_units_give_the_same_answer_in_those_units(plain, factor, shift):
 
 def test_columns_in_different_units_give_the_same_answer_in_those_units():
     factor, shift = np.logspace(-6, 6, 16), 10.0 * np.arange(16)
-    wanted = all_cells(complete(MADE.matrix, columns="variables"))
-    check_same(
-        all_cells(complete(factor * MADE.matrix + shift, bounds=UNBOUNDED)), factor, shift, wanted
-    )
+    wanted = all_cells(complete(MADE.matrix, columns="variables", draws=200))
+    moved = complete(factor * MADE.matrix + shift, bounds=UNBOUNDED, draws=200)
+    check_same(all_cells(moved), factor, shift, wanted)
     assert error(wanted[0]) < 0.3
 
 

@@ -200,7 +200,7 @@ def test_integrating_the_rows_out_keeps_the_joint_distribution(case):
 
 def test_the_test_catches_stand_in_priors_that_are_not_corrected(monkeypatch):
     monkeypatch.setattr(stand_ins, "accept", lambda rng, log_ratio: True)
-    often = rows_integrated_out("adaptive") | {"move": partial(collapse_alone, repeats=8)}
+    often = rows_integrated_out("any-prior") | {"move": partial(collapse_alone, repeats=2)}
     assert max(map(abs, drift(**often).values())) > LIMIT
 
 

@@ -36,7 +36,8 @@ def run(model, draws=40, point=None, **options):
 
 @pytest.mark.parametrize("builder", models.BUILDERS.values())
 def test_pymc_gives_every_variable_of_a_builder_to_the_step(builder):
-    model = builder(DATA.train, 3, noise="both", likelihood="student_t", mask_features=True)
+    takes_features = builder is not models.mixture
+    model = builder(DATA.train, 3, likelihood="student_t", mask_features=takes_features)
     assert set(assigned(model).values()) == {"low_rank_gibbs"}
 
 

@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from pymc_lowrank import Observations
+from pymc_lowrank.data.support import Support
 from pymc_lowrank.kernels import contests
 from pymc_lowrank.likelihoods import choice
+from pymc_lowrank.likelihoods.knots import lay_out
 
 RNG = np.random.default_rng(0)
 T = RNG.normal(size=300)
@@ -128,3 +130,12 @@ def test_a_winner_s_probability_and_its_draws_are_exact(scores):
     assert not drawn.argmax(axis=1).any()
     mean = integrate.quad(lambda y: y * density(y), -15, 15, epsabs=0)[0] / chance
     assert abs(drawn[:, 0].mean() - mean) < 4 * stats.sem(drawn[:, 0])
+
+
+def test_beyond_the_data_every_margin_goes_on_as_the_normal_scores_do():
+    values = np.exp(np.random.default_rng(0).normal(size=200))
+    margins = lay_out([values], [Support(lower=0.0)])
+    last, tail = np.diff(margins.candidates[0, -3:], axis=0)
+    assert margins.knots[0, -2] == values.max()
+    assert last.max() > 10 * last[0]
+    np.testing.assert_allclose(tail, last[0])

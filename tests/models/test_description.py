@@ -105,7 +105,7 @@ def test_new_rows_get_the_prior_that_the_graph_states():
 
 @pytest.mark.parametrize("in_ball", "UV")
 def test_a_ball_may_face_a_gaussian(in_ball):
-    model = mixed_sides(MADE.matrix[:32], 2, {}, None, in_ball)
+    model = mixed_sides(MADE.matrix[:32], 2, in_ball)
     fit = plr.complete(MADE.matrix[:32], model, **RUN | {"tune": 100, "draws": 50})
     assert sorted(fit.posterior.description.sides.values()) == ["ball", "isotropic normal"]
     assert fit.rank == 2 and "diverging" not in fit.idata["sample_stats"]

@@ -54,9 +54,10 @@ def test_an_old_checkpoint_goes_on_under_its_own_model_and_is_saved_with_it(case
 
 
 def test_an_old_fit_refuses_a_model_that_was_built_with_other_hyperpriors(tmp_path):
+    as_then = {"likelihood": "normal", "noise": "shared"}
     old = plr.load(extract(1, "own-builder", tmp_path)[0])
     with pytest.raises(ValueError, match=r"differ in a, b\. Go on with .* the function"):
-        old.extend(model=plr.models.adaptive_spectral(saved_fits.TABLE, 2, noise="shared"))
+        old.extend(model=plr.models.adaptive_spectral(saved_fits.TABLE, 2, **as_then))
 
 
 def test_the_first_file_ever_written_keeps_its_labels_and_predictions():

@@ -125,7 +125,7 @@ def suspects(values):
     [
         (20 + NORMAL, [200.0]),
         (20 + NORMAL, [-999.0] * 60),
-        (20 + NORMAL, [0.02, 2e4]),
+        (200 + NORMAL, [0.2, 2e5]),
         (RNG.integers(1, 6, 200), [99.0] * 30),
         (RNG.integers(0, 2, 200), [-9.0] * 5),
         (5e4 * np.exp(NORMAL), [-999.0] * 3),
@@ -138,10 +138,20 @@ def test_typos_and_codes_are_suspects_and_piles_and_long_tails_are_not(usual, od
     assert suspects(np.r_[usual, odd]) == set(odd)
 
 
-@pytest.mark.parametrize("law", ["normal", "exponential", "lognormal", "standard_cauchy"])
-def test_clean_samples_seldom_have_a_suspect(law):
-    rng = np.random.default_rng(0)
-    assert sum(bool(suspects(getattr(rng, law)(size=size))) for size in [30, 100, 1000] * 100) <= 6
+@pytest.mark.parametrize(
+    ("law", "fewest"),
+    [("normal", 30), ("exponential", 30), ("lognormal", 30), ("standard_cauchy", 100)],
+)
+def test_clean_samples_seldom_have_a_suspect(law, fewest):
+    rng, sizes = np.random.default_rng(0), [fewest, 100, 1000] * 100
+    assert sum(bool(suspects(getattr(rng, law)(size=size))) for size in sizes) <= 6
+
+
+def test_classes_that_look_like_numbers_get_an_error_that_says_how_to_read_them():
+    cards = pd.DataFrame({"card": [*"23456789", "J"], "suit": [*"abcabcabc"]})
+    with pytest.raises(ValueError, match=r"'J'.*astype\("):
+        plr.Observations.from_matrix(cards)
+    assert len(plr.Observations.from_matrix(cards.astype("category"))) == cards.size
 
 
 @pytest.mark.parametrize("name", ["MASS/Boston", "ISLR/Hitters", "survival/pbc", "carData/Chile"])

@@ -12,6 +12,8 @@ import pandas as pd
 from pymc_lowrank.data.labels import find
 from pymc_lowrank.data.numbers import is_meant_as_numbers, to_numbers
 
+_AS_CLASSES = ' If the column holds classes and not amounts, convert it with `astype("category")`.'
+
 
 class ColumnType(TypedDict):
     """A column's type, as plain data. A column of float64 needs none."""
@@ -76,12 +78,12 @@ def read_column(
         is_blank = [isinstance(entry, str) and not entry.strip() for entry in column]
         column = column.mask(np.array(is_blank, bool))
         if not is_known_text and is_meant_as_numbers(column):
-            return to_numbers(column, name_entry), None
+            return to_numbers(column, name_entry, _AS_CLASSES), None
     return _factorize(column)
 
 
 def pooled(types: dict[int, ColumnType]) -> dict[int, ColumnType]:
-    """Give the columns of one ordered dtype the levels that any of them uses: they are one scale."""
+    """Give the columns of one ordered dtype all the levels that they use, as one scale."""
     scales: dict[Any, list[int]] = {}
     for j, kind in types.items():
         if getattr(kind.get("levels"), "ordered", False):

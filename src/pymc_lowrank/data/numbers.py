@@ -61,7 +61,7 @@ def _as_text(entry: Any) -> str:
     return "0" if isinstance(entry, bool | np.bool_ | complex) else str(entry).strip()
 
 
-def to_numbers(column: pd.Series, name_entry: Callable[[int], str]) -> np.ndarray:
+def to_numbers(column: pd.Series, name_entry: Callable[[int], str], advice: str = "") -> np.ndarray:
     """Convert a column to float64, with NaN for missing. Errors name the entry at fault."""
     if column.dtype.kind in "biuf":
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -76,6 +76,7 @@ def to_numbers(column: pd.Series, name_entry: Callable[[int], str]) -> np.ndarra
             raise ValueError(
                 f"{name_entry(position)} holds {show(entry)}, which is not a number. "
                 + _remedy(entry, entries.dropna().iloc[:1000], bool(numbers.notna().any()))
+                + advice
             )
     return numbers.to_numpy(dtype=np.float64, na_value=np.nan)
 

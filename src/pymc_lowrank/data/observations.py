@@ -129,8 +129,8 @@ class Observations:
             if is_text(kind):
                 raise ValueError(
                     f"{what} needs numbers, and the column {show(self.col_labels[j])} holds "
-                    f"{show(kind['levels'][0]) if len(kind['levels']) else 'none'}. Drop it, make it "
-                    "the index, or code it with `pd.get_dummies`."
+                    f"{show(kind['levels'][0]) if len(kind['levels']) else 'none'}. Drop it, "
+                    "make it the index, or code it with `pd.get_dummies`."
                 )
 
     @cached_property

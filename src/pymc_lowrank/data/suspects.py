@@ -55,4 +55,6 @@ def find_fences(distinct: np.ndarray, counts: np.ndarray) -> tuple[float, float]
     if is_negative_code.any() and (distinct[~is_negative_code] >= 0).all():
         rest = distinct[~is_negative_code], counts[~is_negative_code]
         return distinct[is_negative_code][-1] / 2, find_fences(*rest)[1]
-    return -_upper_fence(-distinct[::-1], counts[::-1]), _upper_fence(distinct, counts)
+    # New rows may bring such a code to a quantity that is never negative.
+    lowest = -_NINES[0] / 2 if distinct[0] >= 0 else -np.inf
+    return max(-_upper_fence(-distinct[::-1], counts[::-1]), lowest), _upper_fence(distinct, counts)

@@ -48,7 +48,7 @@ class Quantity:
 
 @dataclass(frozen=True, eq=False)
 class Treatment:
-    """The `quantities` of a table: one for each column if its `kind` is "variables", or else one."""
+    """A table's `quantities`: one for each column if its `kind` is "variables", or else one."""
 
     kind: str
     quantities: list[Quantity]

@@ -97,7 +97,8 @@ def plot_completion(
 ) -> "PlotCollection":
     """Plot the observed cells, the posterior mean of every cell and its posterior sd.
 
-    Columns in different units are shown standardized, and those of text not at all. The sd leaves out the noise.
+    Columns in different units are shown standardized, and those of text not at all. The sd leaves
+    out the noise.
 
     Parameters
     ----------

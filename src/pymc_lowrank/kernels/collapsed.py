@@ -118,7 +118,7 @@ def _aim(table: Table, columns: Columns, j: int, k: int, rows: tuple, work: tupl
         cross, squares = cross + weight * regressor * error, squares + weight * error * error
         count += load(seen, first)
     cells, scatter = max(total(count), 1.0), total(information) + 1e-300
-    # The least squared error on the line is the same from any point of it, as a slice's width must be.
+    # A slice's width must be the same from any point of the line, as the least squared error is.
     least = max(total(squares) - total(cross) ** 2 / scatter, 1e-300)
     return total(all_slopes) / cells, total(all_curvatures) / cells, (cells - 1) * scatter / least
 
@@ -145,8 +145,8 @@ def _cost(t: float, extra: float, work: tuple) -> float:
 
 @_kernel
 def _move_number(
-    rng: np.random.Generator, table: Table, columns: Columns, j: int, k: int, rank: int, rows: tuple,
-    work: tuple,
+    rng: np.random.Generator, table: Table, columns: Columns, j: int, k: int, rank: int,
+    rows: tuple, work: tuple,
 ) -> None:  # fmt: skip
     """Slice-sample one of a column's factors, or after them its offset, or after that its ψ."""
     factors, old, is_noise = columns.factors[j], columns.variances[j], k == len(table.precision)
@@ -227,12 +227,12 @@ def _scan(
     rows: tuple, work: tuple,
 ) -> None:  # fmt: skip
     (order, moves, rank), free, seen = plan, len(table.precision), work[2]
-    for j in order:
+    for visit, j in enumerate(order):
         include(table, columns, j, -1.0, rows, work)
         for i in range(seen.size):
             seen[i] = table.weights[j, i] > 0
         has_margin = hidden.owners[j] >= 0
-        for k in moves[j]:
+        for k in moves[visit]:
             if k < free or (k == free and table.noise_shapes[j] > 0):
                 _move_number(rng, table, columns, j, k, rank, rows, work)
             elif k == free + 1 and (has_margin or hidden.contests[j, 1]):
@@ -249,10 +249,11 @@ def workspace(length: int, size: int) -> tuple:
 
 
 def scan_columns(
-    rng: np.random.Generator, table: Table, columns: Columns, hidden: Unseen, rank: int, rows: tuple
-) -> None:
+    rng: np.random.Generator, table: Table, columns: Columns, hidden: Unseen, rank: int,
+    rows: tuple, scans: int,
+) -> None:  # fmt: skip
     """Visit the columns and make each one's moves, in random orders, which is reversible."""
     (count, length), size = table.values.shape, len(rows[0])
-    moves = rng.permuted(np.tile(np.arange(len(table.precision) + 3), (count, 1)), axis=1)
-    work = workspace(length, size)
-    _scan(rng, table, columns, hidden, (rng.permutation(count), moves, rank), rows, work)
+    order = rng.permuted(np.tile(np.arange(count), (scans, 1)), axis=1).ravel()
+    moves = rng.permuted(np.tile(np.arange(len(table.precision) + 3), (len(order), 1)), axis=1)
+    _scan(rng, table, columns, hidden, (order, moves, rank), rows, workspace(length, size))

@@ -223,8 +223,8 @@ def _move_weights(
 
 @_kernel
 def reshape(
-    rng: np.random.Generator, candidates: np.ndarray, prior: np.ndarray, margin: tuple, cells: tuple,
-    values: np.ndarray,
+    rng: np.random.Generator, candidates: np.ndarray, prior: np.ndarray, margin: tuple,
+    cells: tuple, values: np.ndarray,
 ) -> None:  # fmt: skip
     """Move one margin's weights and heights, reversibly, and its cells' hidden values with them.
 

@@ -89,7 +89,8 @@ def _draw_noise(
 
 @_kernel
 def _run(
-    rng: np.random.Generator, draws: Draws, table: Table, unseen: Unseen, plan: tuple, buffers: tuple,
+    rng: np.random.Generator, draws: Draws, table: Table, unseen: Unseen, plan: tuple,
+    buffers: tuple,
     outputs: tuple,
 ) -> None:  # fmt: skip
     (used, pivots, sweeps), (all_rows, all_precisions) = plan, outputs

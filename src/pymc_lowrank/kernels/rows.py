@@ -214,7 +214,7 @@ def solve_rows(
         cell_roots = np.sqrt(() if cell_weights is None else cell_weights, dtype=dtype)
         cells = (index.indices.view(np.uint32), targets, cell_roots)
         partners = (factors.ravel(), factors.shape[1], roots, shifts)
-        # The first matrix is added to all rows, and the others are the classes' differences from it.
+        # The first matrix is added to all rows. The others are the classes' differences from it.
         bordered = np.zeros(
             (1 if classes is None else 1 + len(precision), size + 1, size + 1), dtype
         )

@@ -1,4 +1,4 @@
-"""Unordered classes, by the multinomial probit: each level has a hidden value, and the largest wins."""
+"""Unordered classes, by the multinomial probit: of a hidden value a level, the largest wins."""
 
 from typing import Any
 

@@ -122,18 +122,15 @@ def _continuous(data: _Counted, support: Support) -> tuple[np.ndarray, np.ndarra
     normal = np.interp(own, base, scores) + slope * (own - own.clip(base[0], base[-1]))
     normal[np.flatnonzero(np.diff(knots) == 0)] = scores[:-1][np.diff(x) == 0]
     candidates = np.column_stack([normal, fine])
-    if half:  # The outermost values take all that lies beyond them, or the margin goes straight on.
-        knots = np.array([first, *knots, last])
-        outer = [
-            candidates[end]
-            if np.isfinite(bound)
-            else candidates[end]
-            + (candidates[end] - candidates[near])
-            * half
-            / abs(knots[1:-1][end] - knots[1:-1][near])
-            for bound, end, near in [(support.lower, 0, 1), (support.upper, -1, -2)]
-        ]
-        candidates = np.vstack([outer[0], candidates, outer[1]])
+    # A rounded value at a bound takes all that lies beyond it. An open end gets a piece of tail.
+    for bound, end, near, outer in (support.lower, 0, 1, first), (support.upper, -1, -2, last):
+        if half or np.isinf(bound):
+            run = knots[end] - knots[near]
+            outer = outer if half else knots[end] + run
+            rise = (candidates[end] - candidates[near]) * (outer - knots[end]) / (run or 1.0)
+            place = len(knots) if end else 0
+            candidates = np.insert(candidates, place, candidates[end] + rise * np.isinf(bound), 0)
+            knots = np.insert(knots, place, outer)
     places = np.interp(data.values, knots, np.arange(len(knots)))
     pieces = np.minimum(places.astype(np.intp), len(knots) - 2)
     above = data.counts * (places - pieces)
@@ -148,7 +145,7 @@ def _one_margin(values: np.ndarray, support: Support) -> tuple[np.ndarray, np.nd
         knots, candidates, weights = _levelled(_Counted(levels, counts + 0.5), support)
     else:
         knots, candidates, weights = _continuous(data, support)
-    # Each candidate gets the mean and the spread of the normal scores, so that they differ in shape.
+    # With the mean and the spread of the normal scores, the candidates differ only in shape.
     centres = np.average(candidates, 0, weights)
     spreads = np.sqrt(np.average((candidates - centres) ** 2, 0, weights))
     ratios = spreads[0] / spreads if np.ptp(candidates, axis=0).all() else 0.0
@@ -158,6 +155,10 @@ def _one_margin(values: np.ndarray, support: Support) -> tuple[np.ndarray, np.nd
         candidates = straight + (candidates - straight) * max(len(values) - _TOO_FEW, 0) / (
             _ENOUGH - _TOO_FEW
         )
+    # No data chooses between the candidates in a tail, and a steep one would cut it short.
+    for bound, end, near in (support.lower, 0, 1), (support.upper, -1, -2):
+        if np.isinf(bound):
+            candidates[end] = candidates[near] + candidates[end, 0] - candidates[near, 0]
     return knots, candidates
 
 

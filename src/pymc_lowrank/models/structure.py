@@ -181,7 +181,8 @@ class Structure:
         if (prior := side_priors.match(self.graph, axis, self.free)) is None:
             raise UnsupportedModelError(
                 f'{name} must be a UnitBall with dims ("component", "{dim}"), or Normal or '
-                f'MvNormal with dims ("{dim}", "component") and one spread for all {dim}s, or a Mixture of MvNormals'
+                f'MvNormal with dims ("{dim}", "component") and one spread for all {dim}s, or a '
+                "Mixture of MvNormals"
             )
         if not self._enters_only(prior.variable, prior.variable.name):
             raise UnsupportedModelError(

@@ -218,8 +218,8 @@ class Predictor:
     ) -> list[Any]:
         """Return `n` completed tables, for multiple imputation.
 
-        Each is a joint draw of all the missing cells, noise included, in values that could have been
-        observed and in the table's dtypes. `pool` combines an analysis of each.
+        Each is a joint draw of all the missing cells, noise included, in values that could have
+        been observed and in the table's dtypes. `pool` combines an analysis of each.
         """
         return whole_rows.imputations(self.posterior, n, np.random.default_rng(random_seed), extra)
 

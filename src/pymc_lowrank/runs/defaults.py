@@ -23,8 +23,8 @@ _DRAWS, _TUNE = (100, 400), (100, 300)
 _SMALL_TUNE = 200
 # The sweeps between draws are a power of this. Over-relaxed rows swing back after an even number.
 _SPACING, _MOST_SWEEPS = 3, 27
-# The effective sample size that a longer run aims for, and the one below which it is given up.
-_AIM_ESS, _HOPELESS_ESS = 170, 30
+# A longer run aims for the first effective sample size, if the budget promises at least the second.
+_AIM_ESS, _HOPELESS_ESS = 170, 50
 # Shorter sweeps are mostly Python, so threads would only queue for the interpreter. Problems this
 # small also settle sooner, and get less tuning.
 SMALL_SWEEP_SECONDS = 6e-3
@@ -93,7 +93,7 @@ class Plan:
         With no room for enough of them it raises `sweeps`, and the held ones must be thinned to it.
         """
         done = held * self.sweeps
-        is_hopeless = self.sweeps > _SPACING and ess * (1 + self.spare / done) < _HOPELESS_ESS
+        is_hopeless = ess * (1 + self.spare / done) < _HOPELESS_ESS
         wanted = min(done * max(_AIM_ESS / max(ess, 1) - 1, 0.75), self.spare)
         sweeps = self.sweeps
         if (self.keep - held) * sweeps < done / 4:

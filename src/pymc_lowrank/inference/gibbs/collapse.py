@@ -30,6 +30,8 @@ from pymc_lowrank.likelihoods import Family
 MOST_COLUMNS, LEAST_OBSERVED, _MOST_BYTES = 150, 0.25, 3e8
 # On average a sweep may spend this long on it: a fixed time, plus some for each observed cell.
 _SECONDS, _SECONDS_PER_CELL = 5e-3, 25e-9
+# Setting the move up is Python, so a small table gets several scans of its columns for that cost.
+_SCAN_SECONDS, _MOST_SCANS = 1.5e-3, 10
 # With less noise than this, next to the signal, taking a column out would lose too many digits.
 _LEAST_NOISE = 1e-9
 
@@ -37,6 +39,10 @@ _LEAST_NOISE = 1e-9
 def _move_seconds(shape: tuple[int, ...], rank: int) -> float:
     # A formula and not the clock, so that a seed gives the same draws on any machine.
     return max(shape) * (min(shape) * (40e-9 + 4e-9 * rank + 0.15e-9 * rank**2) + 0.1e-9 * rank**3)
+
+
+def _scans(shape: tuple[int, ...], rank: int) -> int:
+    return int(np.clip(_SCAN_SECONDS / _move_seconds(shape, rank), 1, _MOST_SCANS))
 
 
 def share_of_sweeps(
@@ -59,7 +65,7 @@ def collapse_seconds(
 ) -> float:
     """Predict what the move adds to a sweep."""
     share = share_of_sweeps(shape, observed, rank, family)
-    return share and share * (5e-4 + _move_seconds(shape, rank))
+    return share and share * (5e-4 + _scans(shape, rank) * _move_seconds(shape, rank))
 
 
 @dataclass
@@ -152,7 +158,8 @@ class Collapse:
                 self._move_scale(trial, problem, likelihoods, stand_ins.left, floor, rng)
             else:
                 moments = marginal.posterior_moments(likelihoods, problem.priors, problem.which)
-                scan_columns(rng, problem.table, problem.columns, unseen, rank, moments)
+                scans = _scans((self._dense.count, len(self._counts)), rank)
+                scan_columns(rng, problem.table, problem.columns, unseen, rank, moments, scans)
             likelihoods = problem.likelihoods()
 
         if noise := self._noise.priors.get(cols.dim):
@@ -197,10 +204,13 @@ class Collapse:
             shapes[:], rates[:] = prior.shape_and_rate(state, rng)
             shapes *= 1 if noise.owners is None else np.bincount(noise.owners)[noise.owners] == 1
         table = Table(
-            dense.spread(targets.values), dense.weights(targets.weights, noise.weights(state, rows.dim)),
-            np.array(precision, order="C"), np.full(whole_cols.shape, 0.0 if linear is None else linear),
-            shapes, rates * variance + floor * self._counts / 2,
-        )  # fmt: skip
+            dense.spread(targets.values),
+            dense.weights(targets.weights, noise.weights(state, rows.dim)),
+            np.array(precision, order="C"),
+            np.full(whole_cols.shape, 0.0 if linear is None else linear),
+            shapes,
+            rates * variance + floor * self._counts / 2,
+        )
         return _Rows(table, columns, *self._priors(state, stand_ins.left))
 
     def _priors(

@@ -42,8 +42,9 @@ def _with_own_margins(posterior: Posterior, new: Observations) -> Posterior:
     for label, values in zip(new.col_labels, new.by_column(), strict=True):
         if len(np.unique(values)) < 2:
             raise ValueError(
-                f"In a table of variables a new column has units of its own, so {show(label)} needs "
-                'two distinct values. If all columns are one quantity, fit with columns="shared".'
+                f"In a table of variables a new column has units of its own, so {show(label)} "
+                "needs two distinct values. If all columns are one quantity, fit with "
+                'columns="shared".'
             )
     treatment = choice.treat(new, VARIABLES, AUTO, None, screens=True, keeps_all=True)
     if not treatment.is_one_to_one:
