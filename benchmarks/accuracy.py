@@ -23,6 +23,7 @@ import pymc_lowrank as plr
 RANKS = (16, 32, 64)
 # Multiples of the precision that SMURFF's adaptive noise settles on, which is too high if anything.
 PRECISION_FACTORS = (0.87, 0.75, 0.62, 0.5, 0.35, 0.2)
+PERCENTILES = np.arange(1, 100) / 100
 LARGE = 400_000  # cells; larger sets get shorter runs
 
 
@@ -79,10 +80,34 @@ def tuned_smurff(folder, name):
         run(rank, noise, on_test=True)
 
 
-def no_options(folder, name):
+def binned_log_score(fit, train, test):
+    """Score the chance of each value's bin, so that all likelihoods are on one support.
+
+    The bins are the levels, or else cut at the hundredths of the training values' distribution.
+    """
+    levels = np.unique(train.values)
+    cuts = (levels[1:] + levels[:-1]) / 2
+    cuts = np.unique(
+        cuts[cuts.searchsorted(np.quantile(train.values, PERCENTILES)).clip(max=len(cuts) - 1)]
+    )
+    edges, bins = np.r_[-np.inf, cuts, np.inf], cuts.searchsorted(test.values)
+    # A rounded value's cdf steps at that value, so each edge is moved down to the level below it.
+    support = fit.posterior.treatment.quantities[0].support
+    if support.levels or support.step:
+        edges = np.r_[-np.inf, levels[levels.searchsorted(cuts) - 1], np.inf]
+
+    def chance(at, cells):
+        low, high = edges[bins[cells]], edges[bins[cells] + 1]
+        below = [at.cdf(np.where(np.isinf(x), levels[0], x)).mean(axis=1) for x in (low, high)]
+        return np.where(np.isinf(high), 1, below[1]) - np.where(np.isinf(low), 0, below[0])
+
+    return np.log(fit.posterior.map(chance, test.rows, test.cols).clip(1e-12)).mean()
+
+
+def no_options(folder, name, **options):
     train, test = datasets.split(folder, name)
     start = time.perf_counter()
-    fit = plr.complete(train, random_seed=1, progressbar=False)
+    fit = plr.complete(train, random_seed=1, progressbar=False, **options)
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     summary = fit.summary()
@@ -90,7 +115,8 @@ def no_options(folder, name):
     extras = {"rank": fit.rank, "max_rhat": summary.max_rhat, "min_ess": summary.min_ess}
     extras |= {"truncation": fit.posterior.truncation, "draws": fit.posterior.draws}
     extras |= {key: fit.idata["posterior"].attrs[key] for key in ("tuning_steps", "sweeps")}
-    method = f"complete ({fit.options['model']}), test"
+    extras["binned_log_score"] = binned_log_score(fit, train, test)
+    method = f"complete ({fit.options['model']}, {fit.options['likelihood']}), test"
     report(name, method, {**scores, **extras, "seconds": seconds, "peak_gb": peak})
 
 
@@ -99,7 +125,11 @@ def report(name, method, scores):
     print(json.dumps({"data": name, "method": method, **rounded}), flush=True)
 
 
-METHODS = {"complete": no_options, "smurff": tuned_smurff}
+METHODS = {
+    "complete": no_options,
+    "normal": partial(no_options, likelihood="normal"),
+    "smurff": tuned_smurff,
+}
 
 if __name__ == "__main__":
     parser = datasets.parser(__doc__)

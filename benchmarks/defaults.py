@@ -6,18 +6,20 @@ import datasets
 import pandas as pd
 
 import pymc_lowrank as plr
+from pymc_lowrank.inference.gibbs.collapse import MOST_COLUMNS
+from pymc_lowrank.models import defaults
 from pymc_lowrank.runs.default_model import choose
 
 SHORT = {"max_rank": 32, "chains": 1, "tune": 100, "draws": 150, "sweeps": 1, "cores": 1}
 
 
-def candidates(shape):
+def candidates(shape, kind):
     short_side = "col" if shape[1] <= shape[0] else "row"
-    yield "adaptive", {"noise": "shared"}
     yield "adaptive", {"noise": short_side}
-    yield "adaptive", {"noise": "both", "mask_features": True}
-    yield "bpmf", {"noise": "both"}
+    yield "adaptive", {"noise": "both"}
     yield "bpmf", {"noise": "both", "mask_features": True}
+    if shape[1] <= MOST_COLUMNS and kind == "variables":
+        yield "mixture", {"noise": "both"}
 
 
 if __name__ == "__main__":
@@ -27,9 +29,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", plr.ConvergenceWarning)
     for name in args.sets:
         known, held = datasets.split(args.data, name)[0].split(0.1, random_seed=1)
-        lines = {}
-        for model, options in candidates(known.shape):
+        lines, treatment = {}, defaults.choose(known, {})[1]
+        for model, options in candidates(known.shape, treatment.kind):
             fit = plr.complete(known, model, random_seed=1, progressbar=False, **SHORT, **options)
             lines[f"{model} {options}"] = plr.diagnostics.score(fit, held)[["rmse", "log_density"]]
-        print(f"{name}: the default is {choose(known, {'chains': 1}, 32)}")
+        chosen = choose(known, treatment, {"chains": 1, "scheme": "blocked"}, 32)
+        print(f"{name}, {treatment.kind}: the default is {chosen}")
         print(pd.DataFrame(lines).T.round(4).to_string(), flush=True)

@@ -1,4 +1,4 @@
-"""New rows, multiple imputation and bulk prediction."""
+"""New rows and bulk prediction."""
 
 import time
 import warnings
@@ -6,7 +6,6 @@ import warnings
 import datasets
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 import pymc_lowrank as plr
 
@@ -45,46 +44,6 @@ def fold_in(args, options):
         scores.append(pooled)
     table = pd.DataFrame(scores)[["rmse", "log_density", "coverage"]]
     print(table.assign(against_refit=table["rmse"] / table["rmse"]["refit"]).round(4))
-
-
-def pool(tables):
-    """Return the slope of column 0 on column 1 and its 95% margin, by Rubin's rules."""
-    fits = [stats.linregress(table[:, 1], table[:, 0]) for table in tables]
-    slopes, within = [fit.slope for fit in fits], np.mean([fit.stderr**2 for fit in fits])
-    count, freedom, between = len(tables), len(tables[0]) - 2, 0.0
-    if count > 1:  # the degrees of freedom of Barnard and Rubin
-        between = (1 + 1 / count) * np.var(slopes, ddof=1)
-        lost = between / (within + between)
-        observed = (freedom + 1) / (freedom + 3) * freedom * (1 - lost)
-        freedom = 1 / (lost**2 / (count - 1) + 1 / observed)
-    return np.mean(slopes), stats.t.ppf(0.975, freedom) * np.sqrt(within + between)
-
-
-def rubin(args, options):
-    """Simulate 200 cases of 10 variables with 2 factors, some missing at random."""
-    lines, options = [], options | {"chains": 1, "tune": 100, "draws": 100, "sweeps": 1}
-    for seed in range(args.simulations):
-        rng = np.random.default_rng(seed)
-        loadings, noise = rng.standard_normal((2, 10)), rng.uniform(0.5, 1, 10)
-        full = rng.standard_normal((200, 2)) @ loadings + noise * rng.standard_normal((200, 10))
-        truth = loadings[:, 0] @ loadings[:, 1] / (loadings[:, 1] @ loadings[:, 1] + noise[1] ** 2)
-        # The last column is always seen, and where it is high the others are missing more often.
-        hidden = rng.random(full.shape) < np.where(full[:, -1:] > 0, 0.45, 0.15)
-        hidden[:, -1] = False
-        fit = complete(np.where(hidden, np.nan, full), seed, **options)
-        methods = {
-            "nothing missing": [full],
-            "posterior mean": [fit.impute()],
-            "20 imputations": fit.imputations(20, random_seed=rng),
-        }
-        for method, tables in methods.items():
-            slope, margin = pool(tables)
-            away = (slope - truth) * np.sign(truth)
-            lines.append((method, abs(slope - truth) <= margin, 2 * margin, away))
-        if (done := seed + 1) % 50 == 0 or done == args.simulations:
-            table = pd.DataFrame(lines, columns=["method", "coverage", "width", "bias away from 0"])
-            table = table.groupby("method", sort=False).agg(["mean", "sem"]).round(4)
-            print(f"after {done} simulations", table, sep="\n", flush=True)
 
 
 def seconds(call, *arguments, **keywords):
@@ -133,14 +92,13 @@ def timings(args, options):
 
 
 if __name__ == "__main__":
-    parts = {"fold-in": fold_in, "rubin": rubin, "timings": timings}
+    parts = {"fold-in": fold_in, "timings": timings}
     parser = datasets.parser(__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--model", default="auto")
-    parser.add_argument("--likelihood", default="normal")
+    parser.add_argument("--likelihood", default="auto")
     parser.add_argument("--axes", nargs="+", default=["row", "col"])
     parser.add_argument("--folds", type=int, default=5)
-    parser.add_argument("--simulations", type=int, default=200)
     parser.add_argument("--every", type=int, default=10, help="time every this many users")
     parser.add_argument("--fits", type=datasets.Path, help="a folder to keep the timed fits in")
     args = parser.parse_args()

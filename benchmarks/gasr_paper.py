@@ -107,7 +107,9 @@ def _recover(size, missing, seed):
         "bpmf, true rank": ("bpmf", rank),
     }
     for name, choice in methods.items():
-        fit = plr.complete(made.train, *choice, random_seed=seed, progressbar=False, **RUN)
+        fit = plr.complete(
+            made.train, *choice, random_seed=seed, progressbar=False, likelihood="normal", **RUN
+        )
         error = fit.predict(rows, cols)["mean"].to_numpy() - truth
         scores = {"rmse": np.sqrt(np.mean(error**2)), "rank": fit.rank}
         scores["relative"] = np.linalg.norm(error) / np.linalg.norm(truth)

@@ -15,8 +15,8 @@ RUNS = {
     "paper-plain": None,
     "paper": PAPER | {"scheme": "elementwise", "hyperparameters": "mcem"},
     "paper-blocked": PAPER | {"hyperparameters": "mcem"},
-    "bpmf": {"model": "bpmf", "max_rank": 30, "noise": "shared"},
-    "bpmf-noise": {"model": "bpmf", "max_rank": 30},
+    "bpmf": {"model": "bpmf", "max_rank": 30, "likelihood": "normal", "noise": "shared"},
+    "bpmf-noise": {"model": "bpmf", "max_rank": 30, "likelihood": "normal"},
 }
 
 

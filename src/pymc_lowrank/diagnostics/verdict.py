@@ -18,6 +18,10 @@ from pymc_lowrank.results.posterior import Posterior
 _LEAST_DRAWS = 8
 # Each chain looks settled below the first R-hat, and together they are far apart above the second.
 _SETTLED, _APART = 1.1, 1.5
+_MIXTURE = (
+    "A mixture's chains often keep different classes of rows however long they run. Predictions "
+    "average over the chains: check them on held-out cells with `diagnostics.score`."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -189,6 +193,8 @@ def summary(fit: Any, *, max_rhat: float = 1.05, min_ess: float = 100, **kwargs:
     else:
         head = f"Not converged: {', and '.join(faults)}." if faults else "Not converged."
         lines = [head, _advice(table, values, max_rhat, min_ess)]
+        if "mixture" in posterior.description.sides.values() and ess < min_ess / 2:
+            lines.append(_MIXTURE)
         if posterior.observations.is_constant:
             lines[1] = "All the observed values are equal, so more draws would not help."
     verdict = "\n".join(lines + _notes(posterior, found, table))
