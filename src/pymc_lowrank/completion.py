@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_lowrank import likelihoods
 from pymc_lowrank._checks import check_count, check_counts
 from pymc_lowrank.data.frames import as_pandas
-from pymc_lowrank.data.notices import left_out
+from pymc_lowrank.data.notices import left_out, warn_of_contradictions
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.data.treatment import Treatment
 from pymc_lowrank.likelihoods.choice import names_of
@@ -145,6 +145,7 @@ def complete(
 
         built, trace, summary = grow(build, new_run, truncations, seed, earlier, console)
         fit = Fit(trace, observations, built, model_choice.resolved(options, built), cores)
+        warn_of_contradictions(observations, fit.posterior.contradictory_rows())
         warn_of_faults(summary or fit.summary(), options)
     return fit
 

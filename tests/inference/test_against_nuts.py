@@ -25,6 +25,8 @@ from pymc_lowrank.graphs.evaluation import Formula, start_point
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.models import priors
 
+pytestmark = pytest.mark.exactness
+
 LIMIT = 4.5
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "cores": 1, "chains": 1}
 SCALARS = ["sigma", "nu", "a", "rate", "beta", "row_offset_sd", "row_noise_shape", "U_coef_sd"]

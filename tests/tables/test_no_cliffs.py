@@ -140,6 +140,18 @@ def test_a_total_column_spoils_no_other_column_and_is_itself_exact():
     assert rms(judge(fit, whole, alone)[0]) < 0.1
 
 
+def test_a_row_with_a_wrong_total_is_named_and_its_holes_keep_their_order_of_magnitude():
+    whole, holes = low_rank((300, 9), 2, 0.5, missing=0.1)
+    whole[:, 8] = whole[:, :3].sum(axis=1)
+    whole[0, 8] += 3 * whole[:, 8].std()
+    holes[0] = np.arange(9) == 5
+    table = np.where(holes, np.nan, whole)
+    with pytest.warns(DataWarning, match="as a wrong total does: 0\\. "):
+        fit = complete(table, max_rank=8, sweeps=3)
+    for predictor in fit, fit.fold_in(table[:1]):
+        assert predictor.predict(0, 5)["sd"].item() < 5 * whole[:, 5].std()
+
+
 def replicates(count, noise):
     whole, holes = low_rank((40, 30), 2, 0.3, missing=0.25)
     rows, cols = (positions.repeat(count) for positions in np.nonzero(~holes))

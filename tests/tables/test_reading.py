@@ -46,6 +46,7 @@ def decided(column, name="v"):
         (RNG.choice([1, 2], 200), "binary", {"levels": (1, 2)}),
         (RNG.choice([True, False, None], 200), "binary", {"levels": (0, 1)}),
         (RNG.choice(["0", "1", "2", "3+"], 200), "categorical", {}),
+        ([*"468" * 66, "4", "rotary"], "categorical", {}),
         (pd.Categorical(RNG.choice([4, 6, 8], 200)), "categorical", {"levels": (4, 6, 8)}),
         (pd.Categorical(RNG.choice([*"ab"], 200), [*"abc"]), "binary", {}),
         (pd.cut(NORMAL, 4), "ordinal", {}),

@@ -43,6 +43,17 @@ def warn_of_suspects(treatment: Treatment, table: Observations) -> None:
         )
 
 
+def warn_of_contradictions(table: Observations, rows: np.ndarray) -> None:
+    """Name the rows that a fit could explain only as noise."""
+    if len(rows):
+        names = _some([*map(show, table.row_labels[rows[:_NAMED]])], len(rows))
+        warn(
+            "These rows break a relation between columns that holds almost exactly in the others, "
+            f"as a wrong total does: {names}. Until they are corrected, their holes are filled "
+            "with little help from their other values."
+        )
+
+
 def _needs_nothing(quantity: Quantity, is_full: bool) -> bool:
     """Tell a column that nobody would expect to be filled in."""
     return is_full or quantity.note in (ASKED, IDENTIFIER, FREE_TEXT, DATES)

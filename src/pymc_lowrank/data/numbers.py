@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_lowrank.data.labels import show
+from pymc_lowrank.data.support import has_few_levels
 
 _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}([,.'’ \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?"
@@ -49,7 +50,10 @@ def is_meant_as_numbers(column: pd.Series) -> bool:
     is_number = is_plain | text.str.fullmatch(_GROUPED) | text.str.fullmatch(_DECIMAL_COMMA)
     if (is_number | is_marker).all():
         return True
-    if len(text) <= _BANDS and counts[~is_number].min() >= _REPEATS:
+    # A rare word among a few common numbers is a level too, unless it is a header.
+    is_word = text.str.isalpha() & ~is_marker & (text != _as_text(entries.iloc[0]))
+    is_level = (counts >= _REPEATS) | (is_word & has_few_levels(len(text), counts.sum()))
+    if len(text) <= _BANDS and is_level[~is_number].all():
         return False
     is_decorated = text.str.fullmatch(_LIMIT) | text.str.fullmatch(_DECORATED)
     return is_number.mean() >= 0.5 or (

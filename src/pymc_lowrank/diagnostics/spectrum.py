@@ -13,6 +13,7 @@ from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.trace import ALL
 
 DIMS = "row", "col"
+_SOME_ROWS = 2000
 
 
 def over_draws(
@@ -90,6 +91,12 @@ def _common_values(left: np.ndarray, right: np.ndarray, noise: float) -> np.ndar
     return noise * np.sqrt(len(left) * excess.clip(1e-12))
 
 
+def _without_strays(rows: np.ndarray) -> np.ndarray:
+    """Pull in the far rows of a mixture, which can give a few noisy ones a component each."""
+    low, high = np.quantile(rows[:: 1 + len(rows) // _SOME_ROWS], [0.05, 0.95], axis=0)
+    return rows.clip(2 * low - high, 2 * high - low)
+
+
 def balanced(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Refactor ``left @ right.T`` as its singular vectors, each times the root of its value."""
     left_root, right_root = _root(left), _root(right)
@@ -134,6 +141,8 @@ def spectra(posterior: Posterior, draws: slice = ALL, weighted: bool = False) ->
         return seen / seen[seen > 0].mean() * own / _typical(own, seen)
 
     def values(left: np.ndarray, right: np.ndarray, sample: int) -> np.ndarray:
+        if weighted and posterior.description.sides["row"] == "mixture":
+            left = _without_strays(left)
         sides = (
             centred(left, centre[0], weights(0, sample)),
             centred(right, centre[1], weights(1, sample)),

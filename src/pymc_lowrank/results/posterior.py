@@ -28,6 +28,8 @@ from pymc_lowrank.results.trace import ALL, Trace
 _PIECE = 1 << 16
 # The least memory given to the products from one pass over the draws.
 _PASS_BYTES = 1 << 26
+# Any row may be predicted with this many times the usual noise.
+_ROUGHNESS = 3.0
 
 type Piece = tuple[np.ndarray, Callable[[], Family]]
 
@@ -62,6 +64,27 @@ class Posterior(Trace):
                     f"The trace is of a {self.shape[0], width} matrix, and the data of {m, n}."
                 )
             self.observations = observations
+        self._least_precision = 0.0
+        if self.treatment.kind == VARIABLES and "row_noise" in self and "col_noise" in self:
+            variances = self.values("sigma")[:, None] ** 2 / self.values("col_noise")
+            self._least_precision = min(float(np.median(variances)), _ROUGHNESS**-2)
+
+    def values(self, name: str, draws: slice = ALL, positions: Any = ALL) -> np.ndarray:
+        """Read a variable as `Trace.values` does, with a limit on how noisy a row can be.
+
+        A row that breaks an exact relation, such as a total, needs a vast multiple of those
+        columns' tiny noise. It gets at most the multiple that makes a typical column all noise.
+        """
+        values = super().values(name, draws, positions)
+        is_limited = name == "row_noise" and self._least_precision
+        return np.maximum(values, self._least_precision) if is_limited else values
+
+    def contradictory_rows(self) -> np.ndarray:
+        """Find the rows whose noise is well beyond that limit, in at least one of two chains."""
+        if not self._least_precision:
+            return np.empty(0, np.intp)
+        some = super().values("row_noise", slice(None, None, -(-self.samples // 20)))
+        return np.flatnonzero(np.quantile(some, 0.25, axis=0) < self._least_precision / 2)
 
     @cached_property
     def observations(self) -> Observations:

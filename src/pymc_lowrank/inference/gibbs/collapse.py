@@ -38,7 +38,7 @@ _LEAST_NOISE = 1e-9
 
 def _move_seconds(shape: tuple[int, ...], rank: int) -> float:
     # A formula and not the clock, so that a seed gives the same draws on any machine.
-    return max(shape) * (min(shape) * (40e-9 + 4e-9 * rank + 0.15e-9 * rank**2) + 0.1e-9 * rank**3)
+    return max(shape) * (min(shape) * (40e-9 + 4e-9 * rank + 0.4e-9 * rank**2) + 0.1e-9 * rank**3)
 
 
 def _scans(shape: tuple[int, ...], rank: int) -> int:
@@ -57,7 +57,9 @@ def share_of_sweeps(
         and family.targets in ("data", "unweighted", "weighted")
     ):
         return 0.0
-    return min((_SECONDS + _SECONDS_PER_CELL * observed) / _move_seconds(shape, rank), 1.0)
+    # With many columns for each component, the data tells them apart and the move adds less.
+    seconds = (_SECONDS + _SECONDS_PER_CELL * observed) * min(2 * rank / min(shape), 1.0)
+    return min(seconds / _move_seconds(shape, rank), 1.0)
 
 
 def collapse_seconds(

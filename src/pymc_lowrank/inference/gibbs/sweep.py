@@ -8,7 +8,7 @@ from pymc_lowrank import likelihoods
 from pymc_lowrank.inference.gibbs.augmentation import Augmentation
 from pymc_lowrank.inference.gibbs.collapse import Collapse
 from pymc_lowrank.inference.gibbs.flips import Flips
-from pymc_lowrank.inference.gibbs.gamma import read_gamma
+from pymc_lowrank.inference.gibbs.gamma import BetaPrimePrior, read_gamma
 from pymc_lowrank.inference.gibbs.gauge import move_gauge
 from pymc_lowrank.inference.gibbs.generic import accept
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
@@ -32,6 +32,9 @@ from pymc_lowrank.models.structure import PRIORS
 # The shares of sweeps that update the noise weights, the hyperparameters and the shear. These mix
 # well given the factors, so updating them more often would gain little.
 _NOISE_SHARE, _HYPERPARAMETER_SHARE, _SHEAR_SHARE = 0.25, 0.5, 0.5
+# The least noise of a variable, in its sds. With less, one row that breaks a total would be given
+# any factors and any noise to keep the total exact in the other rows.
+_VARIABLE_FLOOR = 0.01
 
 
 class Sweep:
@@ -112,7 +115,9 @@ class Sweep:
     @property
     def floor(self) -> float:
         """What is added to each squared error."""
-        return (self.likelihood.family.noise_floor * self.likelihood.data_rms) ** 2
+        are_apart = isinstance(self.noise.priors.get("col"), BetaPrimePrior)
+        least = max(self.likelihood.family.noise_floor, _VARIABLE_FLOOR * are_apart)
+        return (least * self.likelihood.data_rms) ** 2
 
     def update_priors(self, state: State, rng: np.random.Generator) -> None:
         """Draw everything that lies above the rows, the spectrum and the noise weights."""
