@@ -25,7 +25,7 @@ from pymc_lowrank.graphs.evaluation import Formula, start_point
 from pymc_lowrank.inference import LowRankGibbs
 from pymc_lowrank.models import priors
 
-pytestmark = pytest.mark.exactness
+pytestmark = pytest.mark.slow
 
 LIMIT = 4.5
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "cores": 1, "chains": 1}

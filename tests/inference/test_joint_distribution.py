@@ -40,7 +40,7 @@ from pymc_lowrank.likelihoods import categorical, margin, negative_binomial, poi
 from pymc_lowrank.models import priors
 from pymc_lowrank.models.structure import Structure
 
-pytestmark = pytest.mark.exactness
+pytestmark = pytest.mark.slow
 
 # About 3,000 statistics are checked in all; by chance one would pass this once in 50 runs.
 LIMIT = 4.5

@@ -31,6 +31,7 @@ def saved_cases():
             yield from ((version, case) for case in json.loads(archive.read("expected.json")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("version", "case"), list(saved_cases()))
 def test_a_saved_fit_predicts_as_it_did_and_extends_under_its_own_model(version, case, tmp_path):
     path, expected = extract(version, case, tmp_path)

@@ -36,10 +36,10 @@ def _shapes(data: _Counted, support: Support, x: np.ndarray) -> np.ndarray:
         origin = bound if np.isfinite(bound) else end - sign * width / 20
         # A value at the bound is put half as far from the origin as is the next one.
         origin -= sign * abs(nearest - end) * (origin == end)
-        distance, last = sign * (x - origin), sign * (end - origin)
+        distance = (x - origin) / (end - origin)
         if np.isfinite(bound):
-            return sign * np.log(np.maximum(distance, 1e-3 * _FLOOR * last))
-        return sign * (np.log(np.maximum(distance, last)) + np.minimum(distance / last - 1, 0))
+            return sign * np.log(np.maximum(distance, 1e-3 * _FLOOR))
+        return sign * (np.log(np.maximum(distance, 1)) + np.minimum(distance - 1, 0))
 
     lower = from_end(1, support.lower, least, data.values[1])
     upper = from_end(-1, support.upper, greatest, data.values[-2])
