@@ -63,16 +63,24 @@ def real():
     """Hold out a fifth of each table."""
     for name, table in tables():
         train, test = plr.Observations.from_matrix(table).split(0.2, random_seed=0)
+        m, n = table.shape
         large, lines = test.subset(test.values >= 10), {}
-        for family in ("auto", "normal", *FAMILIES):
+        for family in ("normal", *FAMILIES):
             start = time.perf_counter()
-            fit = plr.complete(train, likelihood=family, random_seed=1, progressbar=False)
+            noise = "shared" if family == "poisson" else "col" if n <= m else "row"
+            options = {
+                "likelihood": family,
+                "noise": noise,
+                "columns": "shared",
+                "outliers": "keep",
+            }
+            fit = plr.complete(train, random_seed=1, progressbar=False, **options)
             line = {"seconds": time.perf_counter() - start, "rank": fit.rank}
             line |= {"R-hat": fit.summary().max_rhat, "ESS": fit.summary().min_ess}
             line |= plr.diagnostics.score(fit, test)[["rmse", "coverage"]].to_dict()
             logs = plr.diagnostics.score_cells(fit, test)["log_density"]
             # Without a floor, a few cells would put the normal's mean below -100,000.
-            logs = np.maximum(log_mass(fit, test) if family == "normal" else logs, -10)
+            logs = np.maximum(logs if family in FAMILIES else log_mass(fit, test), -10)
             line["log_density"] = logs.mean()
             medians = fit.predict(*test.cell_labels, prob=0.01)["lower"]
             line["rmse of median"] = np.sqrt(np.mean((medians - test.values) ** 2))

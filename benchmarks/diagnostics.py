@@ -20,6 +20,7 @@ from pymc_lowrank import diagnostics, synthetic
 
 
 def fit_quietly(data, model="adaptive", random_seed=1, **options):
+    options |= {"likelihood": "normal", "columns": "shared"}
     with warnings.catch_warnings(action="ignore", category=plr.ConvergenceWarning):
         return plr.complete(data, model, random_seed=random_seed, progressbar=False, **options)
 
@@ -53,7 +54,7 @@ def alarms(_):
     import arviz as az
 
     lines, short = [], {"tune": 5, "draws": 20, "sweeps": 1}
-    for model, seed in product(plr.models.BUILDERS, range(1, 3)):
+    for model, seed in product(("adaptive", "relaxed", "bpmf", "pmf"), range(1, 3)):
         data = synthetic.low_rank(100, 60, 3, random_seed=seed).matrix
         fit = fit_quietly(data, model, seed, max_rank=8)
         traces = {

@@ -96,7 +96,7 @@ if __name__ == "__main__":
     parser = datasets.parser(__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--model", default="auto")
-    parser.add_argument("--likelihood", default="auto")
+    parser.add_argument("--likelihood", default="normal")
     parser.add_argument("--axes", nargs="+", default=["row", "col"])
     parser.add_argument("--folds", type=int, default=5)
     parser.add_argument("--every", type=int, default=10, help="time every this many users")

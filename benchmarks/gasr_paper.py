@@ -14,7 +14,7 @@ from pymc_lowrank.baselines import HASI, M3F, MMC, RelaxedMAP, SoftImpute
 # The paper's models have no offsets, no standardizing and one noise level. It runs 100 sweeps.
 PLAIN = {"defaults": "paper"}
 GASR = {"model": "adaptive", "tune": 20, "draws": 80} | PLAIN
-RUN = {"chains": 1, "tune": 100, "draws": 100, "sweeps": 1}
+RUN = {"chains": 1, "tune": 100, "draws": 100, "sweeps": 1, "likelihood": "normal"}
 
 BASELINES = {
     "M3F, rounded": M3F(rounded=True),
@@ -108,7 +108,7 @@ def _recover(size, missing, seed):
     }
     for name, choice in methods.items():
         fit = plr.complete(
-            made.train, *choice, random_seed=seed, progressbar=False, likelihood="normal", **RUN
+            made.train, *choice, random_seed=seed, progressbar=False, noise="col", **RUN
         )
         error = fit.predict(rows, cols)["mean"].to_numpy() - truth
         scores = {"rmse": np.sqrt(np.mean(error**2)), "rank": fit.rank}

@@ -11,8 +11,8 @@ import pymc_lowrank as plr
 
 def complete(table, seed, **options):
     # A fixed length and truncation, so that the misspecified fits do not run on and on.
-    usual = {"max_rank": 12, "tune": 300, "draws": 300, "sweeps": 1, "likelihood": "normal"}
-    options = usual | options
+    options = {"likelihood": "normal", "noise": "col"} | options
+    options |= {"max_rank": 12, "tune": 300, "draws": 300, "sweeps": 1}
     return plr.complete(table, random_seed=seed, progressbar=False, **options)
 
 

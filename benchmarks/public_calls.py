@@ -64,7 +64,7 @@ def calls(size, folder):
         yield f"models.{builder.__name__}", partial(builder, train)
 
     quiet = {"random_seed": 1, "progressbar": False}
-    fit = yield "complete", partial(plr.complete, train, **quiet)
+    fit = yield "complete", partial(plr.complete, train, likelihood="normal", **quiet)
     sample = partial(pm.sample, 20, tune=20, chains=2, compute_convergence_checks=False, **quiet)
     yield "pm.sample, 40 sweeps", partial(sample, model=fit.model)
     cells = test.cell_labels

@@ -22,7 +22,7 @@ def paper(seeds):
         data = synthetic.low_rank(10 * q, 10 * q, q, noise=noise, missing=0, random_seed=seed)
         fit = plr.complete(
             data.matrix, "adaptive", max_rank=100, tune=100, draws=30, sweeps=1, chains=1,
-            random_seed=seed, progressbar=False,
+            likelihood="normal", noise="col", random_seed=seed, progressbar=False,
         )  # fmt: skip
         for rule in "threshold", "ratio":
             yield f"{setting}, {rule}", q, q, diagnostics.rank(fit, rule=rule).estimate

@@ -82,6 +82,7 @@ def measure(name, model, chains, draws, scratch):
 
     warnings.simplefilter("ignore", plr.ConvergenceWarning)
     lengths = {"tune": 3 if len(data) > 2e6 else 9, "draws": draws, "sweeps": 1, "scratch": scratch}
+    lengths |= {} if name in MIXED else {"likelihood": "normal"}
     start = time.perf_counter()
     with mock.patch.object(Chains, "rounds", timed_rounds):
         fit = plr.complete(
