@@ -1,4 +1,4 @@
-"""The candidates for `complete`'s default model, on a validation tenth of each training set."""
+"""The candidates for a shared quantity's model, on a validation tenth of each training set."""
 
 import warnings
 
@@ -6,20 +6,20 @@ import datasets
 import pandas as pd
 
 import pymc_lowrank as plr
-from pymc_lowrank.inference.gibbs.collapse import MOST_COLUMNS
 from pymc_lowrank.models import defaults
 from pymc_lowrank.runs.default_model import choose
 
 SHORT = {"max_rank": 32, "chains": 1, "tune": 100, "draws": 150, "sweeps": 1, "cores": 1}
+SHORT |= {"likelihood": "normal", "columns": "shared"}
 
 
-def candidates(shape, kind):
+def candidates(shape):
     short_side = "col" if shape[1] <= shape[0] else "row"
+    yield "adaptive", {"noise": "shared"}
     yield "adaptive", {"noise": short_side}
-    yield "adaptive", {"noise": "both"}
+    yield "adaptive", {"noise": "both", "mask_features": True}
+    yield "bpmf", {"noise": "both"}
     yield "bpmf", {"noise": "both", "mask_features": True}
-    if shape[1] <= MOST_COLUMNS and kind == "variables":
-        yield "mixture", {"noise": "both"}
 
 
 if __name__ == "__main__":
@@ -30,7 +30,7 @@ if __name__ == "__main__":
     for name in args.sets:
         known, held = datasets.split(args.data, name)[0].split(0.1, random_seed=1)
         lines, treatment = {}, defaults.choose(known, {})[1]
-        for model, options in candidates(known.shape, treatment.kind):
+        for model, options in candidates(known.shape):
             fit = plr.complete(known, model, random_seed=1, progressbar=False, **SHORT, **options)
             lines[f"{model} {options}"] = plr.diagnostics.score(fit, held)[["rmse", "log_density"]]
         chosen = choose(known, treatment, {"chains": 1, "scheme": "blocked"}, 32)

@@ -20,6 +20,7 @@ T = RNG.normal(size=300)
 COLUMNS = {
     "signed": T,
     "positive": np.exp(T),
+    "whole, piled at both ends": np.round(30 + 60 * T).clip(0, 52),
     "zeros": np.expm1(T.clip(0)),
     "inner pile": T * (abs(T) > 0.6),
     "share": stats.norm.cdf(T),
@@ -79,7 +80,7 @@ def test_the_density_and_the_masses_add_up_to_one(name):
 
     if support.levels or support.step:
         values = support.levels or np.arange(
-            max(support.lower, -60), 1500 if support.lower == 0 else 60
+            max(support.lower, -60), min(support.upper + 1, 1500 if support.lower == 0 else 60)
         )
         assert density(values).sum() == pytest.approx(1, abs=1e-4)
     else:

@@ -152,6 +152,13 @@ def test_a_row_with_a_wrong_total_is_named_and_its_holes_keep_their_order_of_mag
         assert predictor.predict(0, 5)["sd"].item() < 5 * whole[:, 5].std()
 
 
+def test_one_careless_row_is_no_contradiction():
+    whole, holes = low_rank((300, 20), 2, np.r_[6.0, np.full(299, 0.5)][:, None])
+    fit = complete(np.where(holes, np.nan, whole))
+    assert fit.idata["posterior"]["row_noise"][..., 0].mean() < 0.1
+    assert not fit.posterior.contradictory_rows().size
+
+
 def replicates(count, noise):
     whole, holes = low_rank((40, 30), 2, 0.3, missing=0.25)
     rows, cols = (positions.repeat(count) for positions in np.nonzero(~holes))

@@ -74,8 +74,8 @@ def _at(rising: np.ndarray, size: int, position: float) -> float:
 def _value(margins: Margins, g: int, position: float) -> float:
     knots, size, step = margins.knots[g], margins.sizes[g], margins.steps[g]
     x = _at(knots, size, min(max(position, -1e300), 1e300))
-    if step:
-        x = knots[0] + step * math.floor((x - knots[0]) / step + 0.5)
+    if step:  # Not `math.floor`, whose integer overflows far beyond a bound.
+        x = knots[0] + step * np.floor((x - knots[0]) / step + 0.5)
     return min(max(x, margins.bounds[g, 0]), margins.bounds[g, 1])
 
 

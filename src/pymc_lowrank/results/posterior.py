@@ -30,6 +30,8 @@ _PIECE = 1 << 16
 _PASS_BYTES = 1 << 26
 # Any row may be predicted with this many times the usual noise.
 _ROUGHNESS = 3.0
+# A column with less noise than this, in its own sds, is a function of others.
+_EXACT = 0.03
 
 type Piece = tuple[np.ndarray, Callable[[], Family]]
 
@@ -64,10 +66,11 @@ class Posterior(Trace):
                     f"The trace is of a {self.shape[0], width} matrix, and the data of {m, n}."
                 )
             self.observations = observations
-        self._least_precision = 0.0
+        self._least_precision, self._has_exact_column = 0.0, False
         if self.treatment.kind == VARIABLES and "row_noise" in self and "col_noise" in self:
             variances = self.values("sigma")[:, None] ** 2 / self.values("col_noise")
             self._least_precision = min(float(np.median(variances)), _ROUGHNESS**-2)
+            self._has_exact_column = np.quantile(variances, 0.25, axis=0).min() < _EXACT**2
 
     def values(self, name: str, draws: slice = ALL, positions: Any = ALL) -> np.ndarray:
         """Read a variable as `Trace.values` does, with a limit on how noisy a row can be.
@@ -80,8 +83,8 @@ class Posterior(Trace):
         return np.maximum(values, self._least_precision) if is_limited else values
 
     def contradictory_rows(self) -> np.ndarray:
-        """Find the rows whose noise is well beyond that limit, in at least one of two chains."""
-        if not self._least_precision:
+        """Find the rows whose noise is well beyond that limit, if a relation is exact."""
+        if not self._has_exact_column:
             return np.empty(0, np.intp)
         some = super().values("row_noise", slice(None, None, -(-self.samples // 20)))
         return np.flatnonzero(np.quantile(some, 0.25, axis=0) < self._least_precision / 2)

@@ -1,4 +1,4 @@
-"""The model that ``model="auto"`` stands for. `benchmarks/defaults.py` is the evidence."""
+"""The model that ``model="auto"`` stands for. See `defaults.py` and `tables.py` in `benchmarks`."""
 
 import warnings
 from typing import Any

@@ -24,7 +24,7 @@ _SMALL_TUNE = 200
 # The sweeps between draws are a power of this. Over-relaxed rows swing back after an even number.
 _SPACING, _MOST_SWEEPS = 3, 27
 # A longer run aims for the first effective sample size, if the budget promises at least the second.
-_AIM_ESS, _HOPELESS_ESS = 170, 50
+_AIM_ESS, _HOPELESS_ESS = 170, 80
 # Shorter sweeps are mostly Python, so threads would only queue for the interpreter. Problems this
 # small also settle sooner, and get less tuning.
 SMALL_SWEEP_SECONDS = 6e-3
