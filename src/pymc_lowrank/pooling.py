@@ -34,9 +34,9 @@ def pool(
 
     Examples
     --------
-    >>> pool([1.0, 1.2, 0.8], [0.04, 0.04, 0.04])[["estimate", "se", "df"]].round(2)
-       estimate    se    df
-    0       1.0  0.31  6.12
+    >>> pool([1.0, 1.2, 0.8], [0.04, 0.04, 0.04])[["estimate", "se", "df"]].round(3)
+       estimate     se     df
+    0       1.0  0.306  6.125
     """
     check_share("prob", prob)
     check_number("df", None if df == np.inf else df, optional=True)

@@ -154,7 +154,7 @@ def test_a_row_with_a_wrong_total_is_named_and_its_holes_keep_their_order_of_mag
 
 def test_one_careless_row_is_no_contradiction():
     whole, holes = low_rank((300, 20), 2, np.r_[6.0, np.full(299, 0.5)][:, None])
-    fit = complete(np.where(holes, np.nan, whole))
+    fit = complete(np.where(holes, np.nan, whole), model="adaptive")
     assert fit.idata["posterior"]["row_noise"][..., 0].mean() < 0.1
     assert not fit.posterior.contradictory_rows().size
 
