@@ -286,14 +286,12 @@ def targets_alone(sweep, state, rng):
         sweep._update_side(state, 1, targets[1], False, rng, 1)
 
 
-def test_the_test_catches_margins_that_ignore_their_own_cells(monkeypatch):
-    def from_the_first(rng, margins, weights, prior, starts, cells):
-        values = right(rng, margins, weights, prior, starts, cells)
-        weights[1] = weights[0]
-        return values
+def test_the_test_catches_margins_that_take_the_noise_for_larger(monkeypatch):
+    def doubled(rng, margins, weights, prior, starts, cells):
+        return right(rng, margins, weights, prior, starts, (*cells[:3], 4 * cells[3]))
 
     right = margin.kernel.update
-    monkeypatch.setattr(margin.kernel, "update", from_the_first)
+    monkeypatch.setattr(margin.kernel, "update", doubled)
     model = small_table(pmf, ["skewed", "piled"], rows=16)
     assert max(map(abs, drift(model, 400, targets_alone, ["V"]).values())) > LIMIT
 
