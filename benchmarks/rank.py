@@ -37,10 +37,15 @@ def hard_cases(seed):
     rng = np.random.default_rng([seed, 1])
     yield "pure noise", 0, matrix(rank=0), {}
     dominant = 100 * np.outer(rng.normal(size=200), rng.normal(size=150))
-    yield "one component 100 times the rest", 5, matrix(rank=4) + dominant, {}
+    yield (
+        "one component 100 times the rest",
+        5,
+        matrix(rank=4) + dominant,
+        {"standardize": "column"},
+    )
     yield "500 x 500, 90% missing", 5, matrix(500, 500, missing=0.9), {}
     uneven = synthetic.power_law(1000, 800, 40_000, 5, noise=0.5, exponent=0.9, random_seed=seed)
-    yield "power-law counts", 5, uneven, {}
+    yield "power-law counts", 5, uneven, {"noise": "both"}
     yield "noiseless", 5, matrix(noise=0), {}
     yield "2000 x 25", 5, matrix(2000, 25, missing=0.2), {}
     heavy = matrix(noise=0) + rng.standard_t(2, (200, 150))
@@ -54,6 +59,7 @@ def hard(seeds, models):
     """Each case under each of these models, with 30 components."""
     for seed, model in product(seeds, models):
         for name, truth, data, options in hard_cases(seed):
+            options = {"likelihood": "normal", "noise": "col", "columns": "shared"} | options
             fit = plr.complete(
                 data, model, 30, tune=200, draws=30, sweeps=1, chains=1,
                 random_seed=seed, progressbar=False, **options,
