@@ -28,6 +28,7 @@ def report(name, posterior, seconds, recorder):
         f"(worst); sigma {rates['sigma']:.2f}; singular values {rates['singular_value'].min():.2f}",
         flush=True,
     )
+    return np.median(rates["prediction"])
 
 
 def gibbs(model, scheme, draws, recorder):
@@ -43,8 +44,7 @@ def gibbs(model, scheme, draws, recorder):
         for name, template in recorder.template.items()
     }
     coords = {"chain": [0], "draw": range(draws), **recorder.template.coords}
-    report(scheme, xr.Dataset(variables, coords), seconds, recorder)
-    return points[-1]
+    return points[-1], report(scheme, xr.Dataset(variables, coords), seconds, recorder)
 
 
 def nuts(model, point, tune, draws, recorder):
@@ -58,7 +58,7 @@ def nuts(model, point, tune, draws, recorder):
     )
     seconds = (time.process_time() - start) * drawing / (tuning + drawing)
     print(f"NUTS took {drawing / draws:.0f} leapfrog steps a draw")
-    report("NUTS", idata.posterior.to_dataset(), seconds, recorder)
+    return report("NUTS", idata.posterior.to_dataset(), seconds, recorder)
 
 
 if __name__ == "__main__":
@@ -71,7 +71,7 @@ if __name__ == "__main__":
         datasets.split(args.data, "ml-100k")[0], args.rank, likelihood="normal", noise="shared"
     )
     recording = Recorder(adaptive)
-    last = gibbs(adaptive, "blocked", args.draws, recording)
+    last, _ = gibbs(adaptive, "blocked", args.draws, recording)
     gibbs(adaptive, "elementwise", args.draws, recording)
     if args.nuts[1]:
         nuts(adaptive, last, *args.nuts, recording)

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from patients import patients
+from scipy import sparse
 
 import pymc_lowrank as plr
 from pymc_lowrank.graphs.evaluation import Formula
@@ -34,6 +35,7 @@ FEATURES = pd.DataFrame(
     TABLE.index,
 )
 MIXED = patients(30)[0].drop(columns="patient_id").assign(patient_id=range(30))
+WEEKS = pd.concat([TABLE, -TABLE]).set_axis(pd.date_range("2024-01-01", periods=25).delete(9)).T
 RATINGS = plr.synthetic.power_law(60, 50, 700, 1, exponent=0.9, random_seed=0)
 LIKELIHOODS = {
     "normal": (TABLE, {"likelihood": "normal"}),
@@ -102,6 +104,14 @@ CASES |= {
         {},
     ),
     "own-prior": (TABLE, {"max_rank": 2}, {"priors": {"sigma": plr.models.priors.log_normal}}),
+    "in-time": (WEEKS, {"max_rank": 2}, {}),
+    "time-both": (TABLE, {"model": "bpmf", "max_rank": 2, "time": "both"}, {}),
+    "graph": (TABLE, {"max_rank": 2, "row_graph": sparse.eye_array(12, k=1)}, {}),
+    "factor-priors": (
+        TABLE,
+        {"max_rank": 2},
+        {"priors": {"U": plr.models.priors.non_negative, "V": plr.models.priors.horseshoe}},
+    ),
     "own-builder": (TABLE, {}, {"model": from_builder}),
     "own-model": (TABLE, {}, {"model": by_hand}),
 }

@@ -119,14 +119,18 @@ def complete(
     options |= {"scheme": scheme, "hyperparameters": hyperparameters, "chains": chains}
     options |= {"draws": draws, "tune": tune, "sweeps": sweeps}
     options["random_seed"] = None if random_seed is None else seed
-    treatment = choose(observations, options)[1] if name else Treatment.plain(likelihoods.PLAIN)
+    time = model_options.get("time", model_choice.AUTO)
+    treatment = Treatment.plain(likelihoods.PLAIN)
+    if name:
+        chosen, treatment = choose(observations, options)
+        time = chosen.time if time == model_choice.AUTO else time
     truncations = defaults.truncations(
         treatment.matrix(treatment.fitted(observations)), name, max_rank
     )
 
     with Console(progressbar, cores) as console:
         if name == model_choice.AUTO:
-            options = default_model.choose(observations, treatment, options, truncations[0])
+            options = default_model.choose(observations, treatment, options, truncations[0], time)
         if names := left_out(treatment, observations):
             log.info("These columns are not modelled, and are returned as they are: %s.", names)
         if console.interrupted:

@@ -11,6 +11,7 @@ from pymc_lowrank._warnings import DataWarning
 from pymc_lowrank.completion import complete
 from pymc_lowrank.data.frames import as_pandas, backend, from_pandas
 from pymc_lowrank.data.notices import STAY_MISSING
+from pymc_lowrank.runs.model_choice import name_of
 
 try:
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
@@ -121,6 +122,8 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "random_seed": check_random_state(self.random_state).randint(2**31 - 1),
             "progressbar": False,
         }
+        if name_of(self.model):  # A pipeline's rows are samples, in no order that `transform` sees.
+            options["time"] = None
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", STAY_MISSING, DataWarning)
             self.fit_ = complete(table, self.model, self.max_rank, **options | (self.options or {}))

@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 from arviz_stats.base import array_stats
 from small_models import (
+    OWN,
     SPECTRA,
     adaptive,
     bpmf,
@@ -15,9 +16,12 @@ from small_models import (
     mixed_sides,
     mixture,
     pmf,
+    pymc_fields,
     relaxed,
+    ring,
     small_model,
     small_table,
+    with_potential,
 )
 
 from pymc_lowrank._threads import single_threaded_blas
@@ -53,6 +57,18 @@ CASES = {
     "ball-and-gaussian": (mixed_sides, {}),
     "mixed-columns": (relaxed, {"noise": "col"}),
     "mixture": (mixture, {"rank": 1, "replicate": False}),
+    "horseshoe-laplace": (pmf, {"priors": {"U": priors.laplace, "V": priors.horseshoe}, "rank": 1}),
+    "slab-student-t": (
+        relaxed,
+        {"priors": {"U": priors.student_t, "V": priors.spike_and_slab}, "rank": 1},
+    ),
+    "non-negative-potential": (pmf, {"priors": {"U": priors.non_negative, "V": with_potential}}),
+    "any-density": (
+        adaptive,
+        {"priors": {"U": OWN["beta"], "V": OWN["logistic"], "d": priors.cumulative_shrinkage}},
+    ),
+    "time-and-graph": (pmf, {"time": "col", "row_graph": ring(5), "rank": 1, "replicate": False}),
+    "pymc-car": (pymc_fields, {"kind": "car"}),
     "default-priors": (pmf, {"real_defaults": True, "shape": (8, 6)}),
 }
 

@@ -8,23 +8,28 @@ import os
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy.stats import rankdata
 from small_models import (
+    OWN,
     SPECTRA,
     Geometric,
     adaptive,
     bounded_spectrum,
     bpmf,
     by_hand,
+    component_first,
     gamma_spectrum,
     mixed_sides,
     mixture,
     near,
     non_centred_spectrum,
     pmf,
+    pymc_fields,
     relaxed,
+    ring,
     small_model,
     small_table,
 )
@@ -32,9 +37,10 @@ from small_models import (
 from pymc_lowrank._threads import single_threaded_blas
 from pymc_lowrank.graphs.evaluation import Formula
 from pymc_lowrank.inference import LowRankGibbs
-from pymc_lowrank.inference.gibbs import classes, gauge, spectrum, stand_ins
+from pymc_lowrank.inference.gibbs import classes, gauge, neighbours, spectrum, stand_ins
 from pymc_lowrank.inference.gibbs.regression import CorrectedRegression
 from pymc_lowrank.inference.gibbs.symbols import Symbols
+from pymc_lowrank.inference.gibbs.walks import Walk
 from pymc_lowrank.kernels import blocks
 from pymc_lowrank.likelihoods import categorical, margin, negative_binomial, poisson, replicated
 from pymc_lowrank.models import priors
@@ -168,6 +174,82 @@ VARIANTS = {
 def test_each_prior_and_likelihood_keeps_the_joint_distribution(variant):
     builder, options = VARIANTS[variant]
     assert_no_drift(small_model(builder, **options))
+
+
+FACTORS = {
+    "horseshoe": (adaptive, {"priors": {"V": priors.horseshoe}}),
+    "laplace-student-t": (relaxed, {"priors": {"U": priors.laplace, "V": priors.student_t}}),
+    "spike-and-slab": (pmf, {"priors": {"V": priors.spike_and_slab}, "noise": "both"}),
+    "non-negative": (adaptive, {"priors": dict.fromkeys("UV", priors.non_negative)}),
+    "bounded": (bpmf, {"priors": {"U": OWN["truncated"], "V": OWN["half-normal"]}}),
+    "any-density": (adaptive, {"priors": {"U": OWN["beta"], "V": OWN["logistic"]}}),
+    "whole-rows": (relaxed, {"priors": {"U": OWN["simplex"], "V": OWN["mv-student-t"]}, "rank": 3}),
+    "non-centred": (bpmf, {"priors": {"V": OWN["non-centred"]}, "likelihood": "ordinal"}),
+    "component-first": (component_first, {}),
+    "poisson": (
+        pmf,
+        {"priors": {"V": OWN["beta"], "factor_sd": near(0.5)}, "likelihood": "poisson"},
+    ),
+    "in-time": (adaptive, {"priors": {"U": priors.spike_and_slab}, "time": "col"}),
+    "spike-and-slab-spectrum": (adaptive, {"priors": {"d": priors.spike_and_slab}}),
+    "cumulative-shrinkage": (adaptive, {"priors": {"d": priors.cumulative_shrinkage}, "rank": 3}),
+}
+
+
+@pytest.mark.parametrize("case", FACTORS)
+def test_each_prior_on_the_factors_keeps_the_joint_distribution(case):
+    builder, options = FACTORS[case]
+    model = small_model(builder, **options)
+    assert Structure(model).variables == model.free_RVs
+    assert_no_drift(model)
+
+
+# Uneven, out of order, and long enough for a week to be a season.
+DAYS = pd.to_datetime("2020-01-01") + pd.to_timedelta([0, 2, 1, *range(3, 9), *range(11, 18)], "D")
+IN_TIME = {"time": "col", "shape": (4, 8), "times": range(8)}
+FIELDS = {
+    "adaptive": (adaptive, IN_TIME | {"noise": "both", "features": True}),
+    "seasons": (adaptive, {"time": "auto", "shape": (3, len(DAYS)), "times": DAYS}),
+    "bpmf-features": (bpmf, IN_TIME | {"features": True, "likelihood": "student_t"}),
+    "both": (relaxed, {"time": "both", "shape": (5, 4)}),
+    "rows-ordinal": (pmf, {"time": "row", "shape": (6, 3), "likelihood": "ordinal"}),
+    "poisson": (pmf, IN_TIME | {"likelihood": "poisson", "priors": {"factor_sd": near(0.2)}}),
+    "monotone": (bpmf, IN_TIME | {"likelihood": "monotone"}),
+    "graphs": (
+        bpmf,
+        {"shape": (6, 5), "row_graph": ring(6), "col_graph": ring(5), "features": True},
+    ),
+    "graph-and-ball": (adaptive, {"shape": (6, 3), "row_graph": ring(6)}),
+    **{
+        f"pymc-{kind}": (pymc_fields, {"kind": kind, "shape": (3, 7), "times": range(7)})
+        # PyMC draws a CAR with the square of its precision, so that one is checked against NUTS.
+        for kind in ("walk", "ar", "beta-ar", "mv-walk")
+    },
+}
+
+
+@pytest.mark.parametrize("case", FIELDS)
+def test_each_markov_field_keeps_the_joint_distribution(case):
+    builder, options = FIELDS[case]
+    model = small_model(builder, **options)
+    assert Structure(model).variables == model.free_RVs
+    assert_no_drift(model)
+
+
+def test_the_element_wise_scheme_keeps_it_in_time_too():
+    assert_no_drift(small_model(adaptive, **IN_TIME), scheme="elementwise")
+
+
+def test_the_test_catches_scales_that_ignore_their_own_prior(monkeypatch):
+    right = Walk.propose
+    monkeypatch.setattr(Walk, "propose", lambda *given: ((found := right(*given))[0], found[1] + 3))
+    model = small_model(adaptive, priors={"V": priors.horseshoe})
+    assert max(map(abs, drift(model).values())) > LIMIT
+
+
+def test_the_test_catches_neighbours_that_are_drawn_at_once(monkeypatch):
+    monkeypatch.setattr(neighbours, "colour", lambda indptr, _: np.zeros(len(indptr) - 1, int))
+    assert max(map(abs, drift(small_model(adaptive, **IN_TIME), 400).values())) > LIMIT
 
 
 @pytest.mark.parametrize("builder, chosen", [(bpmf, {}), (adaptive, {"d": gamma_spectrum})])

@@ -25,6 +25,7 @@ def compare(
     data: Any,
     folds: int | Iterable[Any] = 5,
     *,
+    blocks: int | str | None = None,
     reference: Hashable | None = None,
     prob: float = 0.9,
     executor: Any = None,
@@ -44,6 +45,10 @@ def compare(
     data : Observations, or anything that `Observations.from_matrix` takes
     folds : int or list of arrays
         The number of random folds, or the test sets: masks or positions of the observations.
+    blocks : int or str, optional
+        Deal whole stretches of each series into the folds: so many steps, or a period of the dates
+        such as "D". With "last" the folds divide the last fifth of the times, and each is forecast
+        from what came before it. They run along any `time` among the options.
     reference : name, optional
         The method that differences are taken from. By default, the best on each score.
     prob : float
@@ -89,7 +94,7 @@ def compare(
     shared = options if executor is None else {"cores": 1} | options
     entries = [read_method(name, method, shared) for name, method in methods.items()]
     rng = np.random.default_rng(random_seed)
-    division = Folds.of(Observations.coerce(data), folds, rng)
+    division = Folds.of(Observations.coerce(data), folds, rng, blocks, options.get("time", "auto"))
     seeds = list(enumerate(rng.integers(2**63, size=len(division)).tolist()))
     trials = [
         Trial(entry, fold, seed, prob, shared.get("cores"))

@@ -93,8 +93,8 @@ def _divide_limits(options: dict[str, Any], folds: Folds, fold: int) -> list[dic
     given = (side for side in SIDES if options.get(side) is not None)
     limits = {side: read_limit(folds.observations, side, options[side]) for side in given}
     by_cell = {side: limit.values for side, limit in limits.items() if limit.dims == ("cell",)}
-    held = folds.held(fold)
-    return [{s: by_observation(v[part]) for s, v in by_cell.items()} for part in (~held, held)]
+    masks = folds.shown(fold), folds.held(fold)
+    return [{s: by_observation(v[part]) for s, v in by_cell.items()} for part in masks]
 
 
 def _sample(options: dict[str, Any], train: Observations, seed: int) -> tuple[Any, dict[str, Any]]:

@@ -1,7 +1,5 @@
 """Telling a table of variables from a matrix of one shared quantity."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
@@ -10,10 +8,10 @@ from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.data.scaling import choose_scaling
 from pymc_lowrank.data.support import count_values, has_few_levels
 from pymc_lowrank.data.suspects import find_fences
+from pymc_lowrank.data.times import are_times
 
 VARIABLES, SHARED = KINDS = "variables", "shared"
 
-_YEAR = re.compile(r"(?<!\d)(1[89]|20)\d\d(?!\d)")
 # With this many values a column can learn a margin of its own, and loses little by it.
 _ENOUGH = 20
 # A table with no names is taken for variables if it is this narrow, and this many times as tall.
@@ -35,14 +33,6 @@ def has_one_scale(table: Observations) -> bool:
     )
 
 
-def _are_times(labels: pd.Index) -> bool:
-    """Tell dates, and years with or without the same words around each."""
-    if pd.api.types.infer_dtype(labels).startswith(("date", "period")):
-        return True
-    names = [str(label) for label in labels[:: -(-len(labels) // 200)]]
-    return all(map(_YEAR.search, names)) and len({re.sub(r"\d+", "", name) for name in names}) == 1
-
-
 def _are_alike(by_column: pd.DataFrame) -> bool:
     spreads = by_column["std"][(by_column["count"] > 2) & (by_column["std"] > 0)]
     if spreads.empty:
@@ -56,7 +46,7 @@ def choose_kind(table: Observations) -> str:
     (m, n), (distinct, counts) = table.shape, count_values(table.values)
     if not has_one_scale(table):
         return VARIABLES
-    if len(distinct) < 2 or m < 3 or _are_times(table.col_labels):
+    if len(distinct) < 2 or m < 3 or are_times(table.col_labels):
         return SHARED
     low, high = find_fences(distinct, counts)
     if distinct[0] < low or distinct[-1] > high:

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pymc_lowrank._warnings import warn
+from pymc_lowrank.data.blocks import LAST, number_blocks, steps_from_the_end
 from pymc_lowrank.data.column_types import ColumnType, is_text, recode, write_column
 from pymc_lowrank.data.labels import check_labels, find, name_cell, show, warn_of_twins
 from pymc_lowrank.data.long_tables import warn_if_long
@@ -198,20 +199,45 @@ class Observations:
         cells = self.cols, self.rows, self.values
         return type(self)(*cells, self.col_labels, self.row_labels, allow_empty=True)
 
-    def split(self, test_share: float = 0.2, random_seed: Any = None) -> tuple[Self, Self]:
+    def split(
+        self,
+        test_share: float = 0.2,
+        random_seed: Any = None,
+        *,
+        blocks: int | str | None = None,
+        time: str | None = "auto",
+    ) -> tuple[Self, Self]:
         """Split the cells at random into (train, test), each in the original order.
 
         The replicates of a cell stay together.
+
+        Parameters
+        ----------
+        test_share : float
+        random_seed : int or Generator, optional
+        blocks : int or str, optional
+            Hold out whole stretches of a series: so many steps, or a period of the dates such as
+            "D" or "M". "last" holds out the last `test_share` of the times, in every series.
+        time : {"auto", "row", "col"}
+            The side that blocks run along. "auto" is the one with dates, or else the columns.
         """
-        cells, count = number_cells(self.rows, self.cols, self.shape[1])
+        if blocks == LAST:
+            units = steps_from_the_end(self, time)
+            count = units.max() + 1
+        else:
+            units, count = number_units(self, blocks, time)
         held = int(test_share * count) if 0 < test_share < 1 else 0
         if not held:
-            raise ValueError(
-                f"test_share={test_share} of {count:,} observed cells leaves one part empty."
-            )
+            what = "observed cells" if blocks is None else "times" if blocks == LAST else "blocks"
+            raise ValueError(f"test_share={test_share} of {count:,} {what} leaves one part empty.")
+        order = (
+            np.arange(count)
+            if blocks == LAST
+            else np.random.default_rng(random_seed).permutation(count)
+        )
         is_test = np.zeros(count, bool)
-        is_test[np.random.default_rng(random_seed).permutation(count)[:held]] = True
-        return self.subset(~is_test[cells]), self.subset(is_test[cells])
+        is_test[order[:held]] = True
+        return self.subset(~is_test[units]), self.subset(is_test[units])
 
     def locate(self, rows: Any, cols: Any, strict: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Turn paired labels into positions. A single label is paired with all of the others.
@@ -293,6 +319,15 @@ class Observations:
             else None
         )
         return write_matrix(full, self.row_labels, self.col_labels, self.layout, exact)
+
+
+def number_units(
+    data: Observations, blocks: int | str | None, time: str | None
+) -> tuple[np.ndarray, int]:
+    """Give each cell the number of its block, or else its own, and count those."""
+    if blocks is None:
+        return number_cells(data.rows, data.cols, data.shape[1])
+    return number_blocks(data, blocks, time)
 
 
 def number_cells(rows: np.ndarray, cols: np.ndarray, width: int) -> tuple[np.ndarray, int]:

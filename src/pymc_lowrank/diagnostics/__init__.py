@@ -10,7 +10,8 @@ from pymc_lowrank.diagnostics.invariant import invariants
 from pymc_lowrank.diagnostics.likelihood import log_likelihood, loo
 from pymc_lowrank.diagnostics.plots import plot_calibration, plot_mcem, plot_rank, plot_spectrum
 from pymc_lowrank.diagnostics.ranks import Rank, rank
-from pymc_lowrank.diagnostics.scores import score, score_cells
+from pymc_lowrank.diagnostics.reading import loadings, plot_biplot, variance_explained
+from pymc_lowrank.diagnostics.scores import score, score_blocks, score_cells
 from pymc_lowrank.diagnostics.spectrum import singular_values
 from pymc_lowrank.diagnostics.verdict import Summary, summary
 
@@ -20,8 +21,10 @@ __all__ = [
     "aligned_factors",
     "gram",
     "invariants",
+    "loadings",
     "log_likelihood",
     "loo",
+    "plot_biplot",
     "plot_calibration",
     "plot_completion",
     "plot_gram",
@@ -30,8 +33,10 @@ __all__ = [
     "plot_spectrum",
     "rank",
     "score",
+    "score_blocks",
     "score_cells",
     "singular_values",
     "subspace_angles",
     "summary",
+    "variance_explained",
 ]

@@ -9,7 +9,7 @@ from pymc_lowrank._checks import check_choice
 from pymc_lowrank.diagnostics.canvas import as_collection, panels, whole_ticks
 from pymc_lowrank.diagnostics.invariant import frozen_by_mcem
 from pymc_lowrank.diagnostics.ranks import RANK_DRAWS, rank
-from pymc_lowrank.diagnostics.scores import score_cells
+from pymc_lowrank.diagnostics.scores import score_blocks, score_cells
 from pymc_lowrank.diagnostics.source import as_posterior, latent_scale, thinned
 from pymc_lowrank.diagnostics.threshold import signal_and_noise
 
@@ -123,7 +123,13 @@ def plot_mcem(fit: Any, *, ax: Any = None) -> "PlotCollection":
 
 
 def plot_calibration(
-    fit: Any, test: Any, *, envelope_prob: float | None = None, ax: Any = None, **kwargs: Any
+    fit: Any,
+    test: Any,
+    *,
+    blocks: int | str | None = None,
+    envelope_prob: float | None = None,
+    ax: Any = None,
+    **kwargs: Any,
 ) -> "PlotCollection":
     """Plot how far held-out PIT values are from uniform, and intervals from their coverage.
 
@@ -133,15 +139,23 @@ def plot_calibration(
     ----------
     fit : Fit or DataTree
     test : Observations, or anything that `Observations.from_matrix` takes
+    blocks : int or str, optional
+        Check the totals of the test cells in such blocks, as `Observations.split` makes them, and
+        not single cells. Cells that were held out together are not independent.
     envelope_prob : float, optional
         The probability that a calibrated fit passes. The default comes from ``az.rcParams``.
     ax : two matplotlib Axes, optional
     **kwargs
-        For `score_cells`.
+        For `score_cells` or `score_blocks`.
     """
     from arviz_plots import plot_ecdf_pit
 
-    pit = xr.Dataset({"pit": ("cell", score_cells(fit, test, **kwargs)["pit"].to_numpy())})
+    scores = (
+        score_cells(fit, test, **kwargs)
+        if blocks is None
+        else score_blocks(fit, test, blocks, **kwargs)
+    )
+    pit = xr.Dataset({"pit": ("cell", scores["pit"].to_numpy())})
     collection, axes = panels(ax, 2, (4.4, 3.2))
     for ax, coverage in zip(axes, (False, True), strict=True):
         # ArviZ sets the limits, which must not cut off a curve on axes that share them.

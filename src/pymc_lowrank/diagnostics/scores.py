@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from pymc_lowrank._checks import check_share
+from pymc_lowrank.data.blocks import number_blocks
 from pymc_lowrank.data.kinds import VARIABLES, choose_kind
 from pymc_lowrank.data.labels import UnknownLabelError
 from pymc_lowrank.data.limits import limit_at, read_limit
@@ -206,3 +207,63 @@ def score(
     if "is_wrong" in table:
         scores["error_rate"] = table["is_wrong"].mean()
     return pd.Series(scores, name="score", dtype=np.float64)
+
+
+def score_blocks(
+    fit: Any,
+    test: Any,
+    blocks: int | str,
+    *,
+    prob: float = 0.9,
+    random_seed: Any = 0,
+    extra: Extra = None,
+) -> pd.DataFrame:
+    """Compare the total of the held-out numbers in each block with its posterior.
+
+    Parameters
+    ----------
+    fit : Fit or DataTree
+    test : Observations, or anything that `Observations.from_matrix` takes
+    blocks : int or str
+        As for `Observations.split`. "last" makes one block of each series' test cells.
+    prob : float
+        The probability within the central interval.
+    random_seed : int or Generator, optional
+    extra : number, array or function, optional
+        Hand-written terms; see `Fit.predict`.
+
+    Returns
+    -------
+    DataFrame
+        A line for each block, with the row and col of its first cell, its number of `cells`, their
+        `total`, and that total's posterior `mean`, `lower`, `upper` and `pit`.
+    """
+    check_share("prob", prob)
+    posterior, rng = as_posterior(fit), np.random.default_rng(random_seed)
+    test, rows, cols = _locate(posterior, Observations.coerce(test))
+    if not (own := are_numbers(posterior)[cols]).any():
+        raise ValueError("None of the test cells holds a number, so they have no totals.")
+    data, extra = posterior.observations, extra_at(extra, own, posterior.samples)
+    test = Observations(rows[own], cols[own], test.values[own], data.row_labels, data.col_labels)
+    constants = posterior.idata["constant_data"]
+    time = next((dim for dim in ("col", "row") if f"{dim}_lags" in constants), "auto")
+    numbers, count = number_blocks(test, blocks, time)
+    draws, totals = np.zeros((count, posterior.samples)), np.bincount(numbers, test.values)
+    limits = _test_limits(fit, test, test.cols, {"lower": None, "upper": None})
+    for cells, at in posterior.chunks(test.rows, test.cols, ALL, extra):
+        recorded = posterior.censor(at, *(limit[cells] for limit in limits))
+        np.add.at(draws, numbers[cells], recorded.sample(rng))
+    # The total's rank among the draws, with ties and the gaps between ranks filled at random.
+    below, ties = ((compare(draws, totals[:, None])).sum(axis=1) for compare in (np.less, np.equal))
+    lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
+    row, col = test.subset(np.unique(numbers, return_index=True)[1]).cell_labels
+    table = {
+        "row": row.to_flat_index(),
+        "col": col.to_flat_index(),
+        "cells": np.bincount(numbers),
+        "total": totals,
+    }
+    table |= {"mean": draws.mean(axis=1), "lower": lower, "upper": upper}
+    return pd.DataFrame(
+        table | {"pit": (below + (ties + 1) * rng.random(count)) / (posterior.samples + 1)}
+    )

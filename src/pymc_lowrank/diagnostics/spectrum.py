@@ -106,7 +106,7 @@ def balanced(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return left @ (right_root.T @ q.T * shrink), right @ (left_root.T @ p * shrink)
 
 
-def _precision(posterior: Posterior, dim: str, draws: slice) -> np.ndarray:
+def noise_precisions(posterior: Posterior, dim: str, draws: slice) -> np.ndarray:
     """Return each row's or column's own noise precision, as samples x rows."""
     if f"{dim}_noise" in posterior:
         precision = posterior.values(f"{dim}_noise", draws).astype(np.float64)
@@ -125,7 +125,7 @@ def typical_noise(posterior: Posterior, draws: slice = ALL) -> np.ndarray:
     """Return the geometric mean of the noise scale over the observed cells: sigma, if shared."""
     sigma = posterior.values("sigma", draws).astype(np.float64)
     for dim, counts in zip(DIMS, posterior.matrix.counts, strict=True):
-        sigma /= np.sqrt(_typical(_precision(posterior, dim, draws), counts))
+        sigma /= np.sqrt(_typical(noise_precisions(posterior, dim, draws), counts))
     return sigma
 
 
@@ -136,7 +136,7 @@ def spectra(posterior: Posterior, draws: slice = ALL, weighted: bool = False) ->
     def weights(side: int, sample: int) -> np.ndarray | None:
         if not weighted:
             return None
-        own = _precision(posterior, DIMS[side], slice(sample, sample + 1))[0]
+        own = noise_precisions(posterior, DIMS[side], slice(sample, sample + 1))[0]
         seen = posterior.matrix.counts[side]
         return seen / seen[seen > 0].mean() * own / _typical(own, seen)
 

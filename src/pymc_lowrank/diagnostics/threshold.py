@@ -59,8 +59,10 @@ def signal_and_noise(posterior: Posterior, draws: slice = ALL) -> tuple[np.ndarr
     if SHARE in posterior:
         count = effective_weights(data.rows, data.cols, posterior.values(SHARE).mean()).sum()
     noise = typical_noise(posterior, draws) / np.sqrt(_information(posterior, draws))
+    if posterior.residuals:
+        noise = np.sqrt(noise**2 + np.median(posterior.residual_variances("row")))
     edge = noise * area**0.25 / np.sqrt(count / area)
-    if "normal-wishart" not in posterior.description.sides.values():
+    if not any(kind.startswith("normal-wishart") for kind in posterior.description.sides.values()):
         return values, _MARGIN * edge
     reach = _WISHART_REACH * _data_size(posterior)
     pairs = zip(values[:, : largest_rank(posterior)], _WISHART_MARGIN * edge, strict=True)

@@ -27,11 +27,11 @@ def draw_rows(
     """Draw as `solve_rows` does, by random blocks if the rank is large. The move is reversible."""
     rank, size = other.shape[1], precision.shape[-1]
     options |= {"rng": rng, "threads": threads}
-    if rank <= LARGEST_JOINT or precision.ndim > 2:
+    if rank <= LARGEST_JOINT or precision.ndim > 2 or options.get("diagonals") is not None:
         return solve_rows(
             index, targets, other, precision, current=current, linear=linear, **options
         )
-    cells = np.repeat(np.arange(len(current), dtype=np.int32), index.counts), index.indices
+    cells = index.owners, index.indices
     rows, residuals = current.copy(), targets.copy()
     linear = np.broadcast_to(0.0 if linear is None else linear, rows.shape)
     blocks = np.array_split(rng.permutation(rank), -(-rank // BLOCK))

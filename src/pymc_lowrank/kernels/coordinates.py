@@ -11,13 +11,20 @@ _kernel = cached_njit(nogil=True, error_model="numpy", fastmath={"reassoc", "con
 
 
 @_kernel
+def _firmness(prior: tuple, i: int, k: int) -> float:
+    """Give the prior precision of one coordinate, given the rest of its row."""
+    precision, _, scales, diagonals = prior
+    return scales[i] * precision[k, k] + diagonals[i, k]
+
+
+@_kernel
 def _prior_pull(prior: tuple, rows: np.ndarray, i: int, k: int) -> float:
     """Give the prior precision of one coordinate times its mean, given the rest of its row."""
-    precision, linear = prior
-    pull = linear[i, k] + precision[k, k] * rows[i, k]
+    precision, linear, scales, _ = prior
+    pull = precision[k, k] * rows[i, k]
     for other in range(rows.shape[1]):
         pull -= precision[k, other] * rows[i, other]
-    return pull
+    return linear[i, k] + scales[i] * pull
 
 
 @_kernel
@@ -48,7 +55,7 @@ def scan_rows(
                 slope += weights[cell] * partner * residuals[cell]
             slope += curvature * old
             if not in_ball:
-                curvature += prior[0][k, k]
+                curvature += _firmness(prior, i, k)
                 slope += _prior_pull(prior, rows, i, k)
             bound = math.sqrt(max(room, 0.0) + old * old)
             if curvature > 0:
@@ -112,8 +119,8 @@ def slice_rows(
         for k in order:
             for offset in range(last - first):
                 direction[offset] = partners[k, indices[first + offset]]
-            here = rows[i, k] - _prior_pull(prior, rows, i, k) / prior[0][k, k]
-            across = rng.standard_normal() / math.sqrt(prior[0][k, k])
+            here = rows[i, k] - _prior_pull(prior, rows, i, k) / _firmness(prior, i, k)
+            across = rng.standard_normal() / math.sqrt(_firmness(prior, i, k))
             limit = error + 2 * rng.standard_exponential()
             # A steep link makes the slice narrow, and a bracket of random size finds it in fewer
             # tries.

@@ -1,5 +1,7 @@
 """Cells grouped by row, and products of factors at cells."""
 
+from functools import cached_property
+
 import numpy as np
 
 from pymc_lowrank._jit import cached_njit
@@ -50,6 +52,11 @@ class RowIndex:
         chunks = max(1, 2 * int(np.sqrt(work[-1] / 28_000)))
         ends = np.round(work[-1] * (1 - np.linspace(1, 0, chunks + 1) ** 1.7))
         self.bounds = np.unique(np.searchsorted(work, ends))
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The row of each cell, in this index's order."""
+        return np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts)
 
 
 def _positions(positions: np.ndarray) -> np.ndarray:

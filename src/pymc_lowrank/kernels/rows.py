@@ -15,7 +15,7 @@ from pymc_lowrank.kernels.scratch import scratch
 from pymc_lowrank.kernels.simd import lanes_of, load, padded, splat, store, total, transpose, width
 
 # Squared errors are differences of larger sums, which in float32 may be this many times larger.
-_LARGEST_CANCELLATION = 2e3
+LARGEST_CANCELLATION = 2e3
 
 
 class RowUpdate(NamedTuple):
@@ -54,7 +54,7 @@ def _solve_chunks(
     outputs: tuple,
 ) -> bool:
     plan, rank, size, height, pitch, least_retained = layout
-    precisions, classes, linear, row_weights = prior
+    precisions, classes, linear, row_weights, scales, diagonals = prior
     current, normals, relaxation = move
     squares_by_lane, solution, retained, weight, gram, factor, moments = buffers
     rows, squares, sums = outputs
@@ -82,8 +82,9 @@ def _solve_chunks(
             squares_by_lane[origin + target_row + rank] = cross
             squares_by_lane[origin + target_row + size] = targets
             weight[lane] = row_weights[batch + lane] if lane < count else 0
+            weight[lanes + lane] = scales[batch + lane] if lane < count and len(scales) else 1
 
-        scale = load(weight, 0)
+        scale, firmness = load(weight, 0), load(weight, lanes)
         for i in range(size + 1):
             source = i * pitch if i < rank else (ones_row if i < size else target_row)
             target = line(i, lanes)
@@ -91,7 +92,12 @@ def _solve_chunks(
                 transpose(squares_by_lane, source + k, square, gram, target + k * lanes)
             for k in range(i + 1):
                 place = target + k * lanes
-                store(factor, place, scale * load(gram, place) + splat(gram, precisions[0, i, k]))
+                shared = firmness * splat(gram, precisions[0, i, k])
+                store(factor, place, scale * load(gram, place) + shared)
+        for lane in range(lanes if len(diagonals) else 0):
+            for k in range(size):
+                place = np.uint64(line(k, lanes) + k * lanes + lane)
+                factor[place] += diagonals[batch + min(lane, count - 1), k]
         for lane in range(count if len(classes) else 0):
             own = precisions[1 + classes[batch + lane]]
             for i in range(size):
@@ -144,6 +150,8 @@ def solve_rows(
     precision: np.ndarray,
     *,
     classes: np.ndarray | None = None,
+    scales: np.ndarray | None = None,
+    diagonals: np.ndarray | None = None,
     linear: np.ndarray | None = None,
     shifts: np.ndarray | None = None,
     row_weights: np.ndarray | float = 1.0,
@@ -172,6 +180,8 @@ def solve_rows(
         The prior precision. One size larger than `other` is wide, it adds an offset to each row.
     classes : numpy.ndarray, optional
         Each row's place in `precision`, which is then a stack of matrices.
+    scales, diagonals : numpy.ndarray, optional
+        For each row, a multiplier of `precision`, and what is then added to its diagonal.
     linear : numpy.ndarray, optional
         The prior precision times the prior mean, shared or by row.
     shifts : numpy.ndarray, optional
@@ -197,23 +207,21 @@ def solve_rows(
     if size - rank not in (0, 1) or targets.size != index.indices.size:
         raise ValueError("The precision does not fit the factors, or the targets the index.")
     chunks = index.bounds.size - 1
-    shifts = np.zeros(len(other)) if shifts is None else np.array(shifts, np.float64)
-    targets = np.require(targets, np.float64, ["C", "W"])
     weights = np.empty(count)
     weights[:] = row_weights
     linear_rows, start = _by_row(linear, count, size), _by_row(current, count, size)
     places = np.array(() if classes is None else classes, np.intp)
+    scales = np.array(() if scales is None else scales, np.float64)
+    diagonals = np.empty((0, size)) if diagonals is None else _by_row(diagonals, count, size)
     rows, squares = np.empty((count, size)), np.empty(count)
     # One thread does all the chunks in one call, so that it never waits for the GIL in between.
     span = chunks if threads == 1 else 1
 
     def attempt(dtype: Any) -> RowUpdate | None:
-        lanes, factors, roots = lanes_of(dtype), padded(other, dtype), np.ones(len(other), dtype)
-        if other_weights is not None:
-            factors *= np.sqrt(other_weights, out=roots)[:, None]
-        cell_roots = np.sqrt(() if cell_weights is None else cell_weights, dtype=dtype)
-        cells = (index.indices.view(np.uint32), targets, cell_roots)
-        partners = (factors.ravel(), factors.shape[1], roots, shifts)
+        lanes = lanes_of(dtype)
+        cells, partners = lay_out_cells(
+            index, targets, other, dtype, shifts, other_weights, cell_weights
+        )
         # The first matrix is added to all rows. The others are the classes' differences from it.
         bordered = np.zeros(
             (1 if classes is None else 1 + len(precision), size + 1, size + 1), dtype
@@ -230,14 +238,14 @@ def solve_rows(
             move = start, normals[first * lanes * size :], float(relaxation)
             is_sound = _solve_chunks(
                 index.bounds[first : last + 1], index.indptr, cells, partners, own.layout,
-                (bordered, places, linear_rows, weights), move,
+                (bordered, places, linear_rows, weights, scales, diagonals), move,
                 own.workspace, own.buffers, (rows, squares, sums[first:last]),
             )  # fmt: skip
             sound.append(is_sound)
 
         run_spans(work, chunks, threads, span)
         moments = sums.sum(axis=0)[_triangle(size + 1)]
-        precise = weights @ squares >= moments[-1, -1] / _LARGEST_CANCELLATION
+        precise = weights @ squares >= moments[-1, -1] / LARGEST_CANCELLATION
         if not all(sound) or (dtype is np.float32 and not precise):
             return None
         # Rounding can push a perfect fit's error below zero.
@@ -251,6 +259,25 @@ def solve_rows(
             "the noise level, or a value is not finite."
         )
     return update
+
+
+def lay_out_cells(
+    index: RowIndex,
+    targets: np.ndarray,
+    other: np.ndarray,
+    dtype: Any,
+    shifts: np.ndarray | None = None,
+    other_weights: np.ndarray | None = None,
+    cell_weights: np.ndarray | None = None,
+) -> tuple[tuple, tuple]:
+    """Give the cells and the partners as `row_gram` takes them."""
+    factors, roots = padded(other, dtype), np.ones(len(other), dtype)
+    if other_weights is not None:
+        factors *= np.sqrt(other_weights, out=roots)[:, None]
+    shifts = np.zeros(len(other)) if shifts is None else np.array(shifts, np.float64)
+    cell_roots = np.sqrt(() if cell_weights is None else cell_weights, dtype=dtype)
+    cells = index.indices.view(np.uint32), np.require(targets, np.float64, ["C", "W"]), cell_roots
+    return cells, (factors.ravel(), factors.shape[1], roots, shifts)
 
 
 def _by_row(values: np.ndarray | None, count: int, size: int) -> np.ndarray:

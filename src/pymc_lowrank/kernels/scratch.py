@@ -23,7 +23,7 @@ class Scratch:
         lanes, stride, height = lanes_of(dtype), stride_of(rank, dtype), gram_height(rank)
         pitch = stride + 2 * lanes
         triangle = line(size + 4, lanes) + lanes * lanes
-        lengths = [(height + 2) * pitch, size + 1, size, 1]
+        lengths = [(height + 2) * pitch, size + 1, size, 2]
         self.buffers = (
             *(aligned_zeros(lanes * length, dtype) for length in lengths),
             *(aligned_zeros(triangle, dtype) for _ in range(3)),

@@ -64,13 +64,15 @@ class Sampler(Protocol):
 
     `state` holds each free variable's value by name. `progress` is the share of tuning that is
     done, and `is_warming_up` holds early in it, when a move need not be exact. `memo` keeps what
-    depends on the data alone from one sweep to the next.
+    depends on the data alone from one sweep to the next. If a side is in time, `series` has each
+    cell's series and its place in time.
     """
 
     state: dict[str, Any]
     memo: dict[str, Any]
     progress: float
     is_warming_up: bool
+    series: tuple[np.ndarray, np.ndarray] | None
     data_rms: float
     sigma_is_free: bool
 
@@ -150,6 +152,11 @@ class Family:
     def has_gaussian_noise(cls) -> bool:
         """Tell whether `sd` is Gaussian noise on the targets, which makes its updates conjugate."""
         return cls.noise in ("additive", "relative")
+
+    @classmethod
+    def has_exact_targets(cls) -> bool:
+        """Tell whether the targets are z plus Gaussian noise, so terms can be integrated out."""
+        return cls.has_gaussian_noise() and cls.targets in ("data", "unweighted", "weighted")
 
     @classmethod
     def levels_of(cls, given: Mapping[str, Any]) -> Any:

@@ -27,6 +27,7 @@ from pymc_lowrank.kernels.truncated import log_mass
 from pymc_lowrank.likelihoods.family import Family, Hidden, Sampler, Tables, Targets, by_cell
 from pymc_lowrank.likelihoods.knots import CANDIDATES, lay_out
 from pymc_lowrank.likelihoods.margin_density import MarginRV
+from pymc_lowrank.likelihoods.margin_start import steadiest
 from pymc_lowrank.likelihoods.normal import normal_table
 from pymc_lowrank.likelihoods.ordinal import expected_level, summarise_levels
 
@@ -146,11 +147,16 @@ class Margin(Family):
                 np.ascontiguousarray(hidden.spans[:, order]),
             )
         hidden, order, starts, spans = sampler.memo[self.name]
+        is_held = sampler.is_warming_up and sampler.series is not None
+        if is_held and sampler.series and sampler.prior(WEIGHTS):
+            if "start" not in sampler.memo:
+                sampler.memo["start"] = steadiest(hidden, self._owners, *sampler.series)
+            weights = sampler.state[WEIGHTS] = sampler.memo["start"].copy()
         # Many cells hold a margin so firmly that moving it in every sweep would gain nothing.
         is_due = sampler.is_warming_up or rng.random() < max(
             _FIRM_CELLS * len(weights) / len(x), 0.1
         )
-        found = sampler.prior(WEIGHTS) if is_due else None
+        found = sampler.prior(WEIGHTS) if is_due and not is_held else None
         prior = np.full(weights.shape, found[0], np.float64) if found else np.empty((0, 0))
         variances = np.broadcast_to(self.sd[:, 0], len(x))[order] ** 2
         cells = *spans, np.ascontiguousarray(self.z[order, 0]), variances

@@ -10,11 +10,14 @@ from pymc_lowrank.models.builders import (
     relaxed_spectral,
 )
 from pymc_lowrank.models.cells import Cells
+from pymc_lowrank.models.fields import Autoregression, GraphField
 from pymc_lowrank.models.unit_ball import UnitBall
 
 __all__ = [
     "BUILDERS",
+    "Autoregression",
     "Cells",
+    "GraphField",
     "UnitBall",
     "adaptive_spectral",
     "bpmf",

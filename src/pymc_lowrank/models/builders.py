@@ -6,9 +6,9 @@ from typing import Any
 
 import pymc as pm
 
-from pymc_lowrank.models import factors, priors
+from pymc_lowrank.models import factors, ordering, priors
 from pymc_lowrank.models.cells import Cells
-from pymc_lowrank.models.formulas import AXES, COL, ROW
+from pymc_lowrank.models.formulas import AXES, ROW, Axis
 
 _ARGUMENTS = """
     Parameters
@@ -46,14 +46,27 @@ def _build(
         cells.choices.given["model"] = name
         add_factors(cells)
         has_offsets = cells.choices.defaults.offsets if offsets is None else offsets
-        cells.observe(cells.product() + cells.offsets() if has_offsets else cells.product())
+        z = cells.product() + cells.offsets() if has_offsets else cells.product()
+        cells.observe(z + cells.residuals() if cells.time else z)
     return model
 
 
-def _add_spectral(spectrum: Callable[..., Any], cells: Cells) -> None:
-    cells.prior("d", partial(spectrum, cells), cells.spectrum_scale, ("component",))
-    for axis in AXES:
-        factors.ball(cells, axis)
+def _add_spectral(spectrum: Callable[..., Any], cells: Cells, has_classes: bool = False) -> None:
+    def side(axis: Axis) -> Callable[..., Any]:
+        if cells.is_replaced(axis.factors):
+            return partial(factors.chosen, scale=1.0)
+        if has_classes and axis == ROW:
+            return factors.classes
+        is_ordered = ordering.is_ordered(cells, axis.dim)
+        return partial(factors.independent, sd=1.0) if is_ordered else factors.ball
+
+    # Outside a ball, factors are of size one, and not of length one.
+    sides, scale = [side(axis) for axis in AXES], cells.spectrum_scale
+    for make, size in zip(sides, cells.observations.shape, strict=True):
+        scale /= 1 if make is factors.ball else size**0.5
+    cells.prior("d", partial(spectrum, cells), scale, ("component",))
+    for make, axis in zip(sides, AXES, strict=True):
+        make(cells, axis)
 
 
 def _adaptive(cells: Cells, name: str, dims: priors.Dims, scale: float) -> Any:
@@ -74,14 +87,7 @@ def mixture(
     data: Any, max_rank: int = 32, *, offsets: bool | None = None, **options: Any
 ) -> pm.Model:
     """Build the adaptive model with a mixture of Gaussians on the rows, for nonlinear relations."""
-
-    def add_factors(cells: Cells) -> None:
-        # The rows' factors are of size one, and not of length one.
-        scale = cells.spectrum_scale / cells.observations.shape[0] ** 0.5
-        cells.prior("d", partial(_adaptive, cells), scale, ("component",))
-        factors.classes(cells, ROW)
-        factors.ball(cells, COL)
-
+    add_factors = partial(_add_spectral, _adaptive, has_classes=True)
     return _build("mixture", add_factors, data, max_rank, offsets, options)
 
 
@@ -103,7 +109,10 @@ def bpmf(data: Any, max_rank: int = 32, *, offsets: bool | None = None, **option
 
     def add_factors(cells: Cells) -> None:
         for axis in AXES:
-            factors.normal_wishart(cells, axis)
+            if cells.is_replaced(axis.factors):
+                factors.chosen(cells, axis, cells.factor_scale)
+            else:
+                factors.normal_wishart(cells, axis)
 
     return _build("bpmf", add_factors, data, max_rank, offsets, options)
 
@@ -115,7 +124,8 @@ def pmf(data: Any, max_rank: int = 32, *, offsets: bool | None = None, **options
     def add_factors(cells: Cells) -> None:
         sd = cells.hyperprior("factor_sd", cells.factor_scale)
         for axis in AXES:
-            factors.independent(cells, axis, sd)
+            make = factors.chosen if cells.is_replaced(axis.factors) else factors.independent
+            make(cells, axis, sd)
 
     return _build("pmf", add_factors, data, max_rank, offsets, options)
 

@@ -13,13 +13,15 @@ from pymc_lowrank._checks import check_choice, check_count
 from pymc_lowrank.data import joins
 from pymc_lowrank.data.kinds import SHARED
 from pymc_lowrank.data.limits import SIDES, check_within, read_limit
+from pymc_lowrank.data.neighbours import read_graph
 from pymc_lowrank.data.notices import warn_of_table
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.data.scaling import Standardize
+from pymc_lowrank.data.seasons import SPARSEST, TIMES
 from pymc_lowrank.likelihoods import Family, choice
 from pymc_lowrank.likelihoods.censored import censored
 from pymc_lowrank.likelihoods.replicated import can_replicate, replicated
-from pymc_lowrank.models import factors, features, formulas, structure
+from pymc_lowrank.models import factors, features, formulas, ordering, structure
 from pymc_lowrank.models.beta_prime import BetaPrime
 from pymc_lowrank.models.defaults import Choices, choose, recorded_constants
 from pymc_lowrank.models.description import add_description
@@ -66,12 +68,20 @@ class Cells(Parts):
         Side information, indexed by label. Columns may be numbers or categories, with gaps.
     mask_features : bool
         Also learn from which cells are observed, which tells much in ratings.
+    time : {"auto", "row", "col", "both", None}
+        The sides that are ordered in time. "auto" finds them from the labels and, in a matrix of
+        one quantity, from whether neighbours are alike.
+    row_graph, col_graph : array, sparse matrix or DataFrame, optional
+        Which rows, or columns, should be alike: an adjacency matrix, or a DataFrame of edges with
+        two columns of labels and perhaps a third of weights.
 
     Attributes
     ----------
     observations : Observations
         The cells as the model has them: with a column for each level of an unordered variable,
         and without what is left out. Index a covariate of the data with `source` to match them.
+    time : tuple of str
+        The dims that are ordered in time.
     unit : float
         The size of the values on the working scale: 1 for standardised data.
     spectrum_scale, factor_scale : float
@@ -106,13 +116,17 @@ class Cells(Parts):
         row_features: Any = None,
         col_features: Any = None,
         mask_features: bool = False,
+        time: str | None = "auto",
+        row_graph: Any = None,
+        col_graph: Any = None,
     ) -> None:
         max_rank = check_count("max_rank", max_rank)
         require_double_precision()
         table, arrays = Observations.coerce(data), {"lower": lower, "upper": upper}
         asked: dict[str, Any] = {"defaults": defaults, "columns": columns, "likelihood": likelihood}
         asked |= {"bounds": bounds, "outliers": outliers, "standardize": standardize}
-        chosen, self.treatment = choose(table, asked | arrays)
+        graphs = {"row_graph": row_graph, "col_graph": col_graph}
+        chosen, self.treatment = choose(table, asked | arrays | graphs | {"time": time})
         self._fitted = fitted = self.treatment.fitted(table)
         warn_of_table(self.treatment, table, fitted)
         self.observations = obs = self.treatment.matrix(fitted)
@@ -125,7 +139,9 @@ class Cells(Parts):
         likelihood = chosen.likelihood if likelihood is None else choice.names_of(likelihood)
         options = {"likelihood": likelihood, "columns": chosen.columns, "noise": noise}
         options["standardize"] = None if likelihood == likelihoods.AUTO else scaling
-        arrays |= {"row_features": row_features, "col_features": col_features}
+        options["time"] = time = chosen.time if time == likelihoods.AUTO else time
+        self.time = TIMES[time]
+        arrays |= {"row_features": row_features, "col_features": col_features} | graphs
         given = {name: _describe(value) for name, value in arrays.items() if value is not None}
         given |= {name: str(asked[name]) for name in ("bounds", "outliers") if asked[name]}
         choices = Choices(chosen, options | {"mask_features": mask_features}, given)
@@ -158,10 +174,12 @@ class Cells(Parts):
                 )
             features.add(obs, "row", row_features, mask_features)
             features.add(obs.transpose(), "col", col_features, mask_features)
+            self._add_order(graphs)
         else:
             names = [name for name in (*family.table_names, "loc", "scale")]
             tables = {name: (recorded[name].dims, recorded[name].to_numpy()) for name in names}
             features.restore(recorded)
+            ordering.restore(recorded)
         for name, (dims, values) in tables.items():
             for dim, size in zip(dims, values.shape, strict=True):
                 if dim not in self.model.coords:
@@ -169,6 +187,27 @@ class Cells(Parts):
             pm.Data(name, values, dims=dims)
         self.spectrum_scale = self.unit * float(np.prod(obs.shape, dtype=float) / self.rank) ** 0.5
         self.factor_scale = (self.unit**2 / self.rank) ** 0.25
+
+    def _add_order(self, graphs: dict[str, Any]) -> None:
+        """Add the times and the graphs of the two sides."""
+        obs, table = self.observations, self._table
+        for dim, data, labels in (
+            ("row", obs.transpose(), table.row_labels),
+            ("col", obs, table.col_labels),
+        ):
+            given = graphs[name := f"{dim}_graph"]
+            if dim in self.time and given is not None:
+                raise ValueError(f"The {dim}s can be ordered in time or have {name}, but not both.")
+            if dim in self.time and dim == "col" and not self.treatment.is_one_to_one:
+                raise ValueError('For time="col", every column must hold numbers and be modelled.')
+            if dim in self.time:
+                ordering.add_time(data, dim)
+            elif given is not None:
+                graph = read_graph(given, labels, name)
+                if dim == "col" and not self.treatment.is_one_to_one:
+                    sources = self.treatment.sources(len(labels))
+                    graph = read_graph(graph.matrix()[sources][:, sources], sources, name)
+                ordering.add_graph(graph, dim)
 
     @property
     def source(self) -> np.ndarray:
@@ -197,6 +236,32 @@ class Cells(Parts):
         col = factors.offset(self, "col", has_mean=self.family.has_intercept)
         by_col = formulas.at_cells(self.model, col, "col")
         return by_col if row is None else formulas.at_cells(self.model, row, "row") + by_col
+
+    def field(self, name: str) -> TensorVariable:
+        """Make U or V as the spectral models do for a side that has times or a graph.
+
+        Its steps have unit precision, which leaves the size of each component to d.
+        """
+        check_choice("name", name, [axis.factors for axis in AXES])
+        axis = next(axis for axis in AXES if axis.factors == name)
+        if not ordering.is_ordered(self, axis.dim):
+            raise ValueError(f"For a field on {name}, give `Cells` time or {axis.dim}_graph.")
+        return factors.independent(self, axis, 1.0)
+
+    def residuals(self) -> Any:
+        """Make a persistent residual for each series in time, and look it up at the observed cells.
+
+        It is 0 if no side is in time, if the series are very sparse, or for a family such as the
+        Poisson that has no normal noise.
+        """
+        data, terms = self.observations, []
+        # A residual has a value in every cell, so its size must stay near that of the data.
+        is_dense = len(data) >= SPARSEST * data.shape[0] * data.shape[1]
+        if is_dense and self.family.has_exact_targets():
+            for dim in self.time:
+                ordering.residual(self, dim, "row" if dim == "col" else "col")
+                terms.append(formulas.residual(self.model, dim))
+        return sum(terms[1:], terms[0]) if terms else 0
 
     def observe(self, z: TensorVariable) -> TensorVariable:
         """Add the noise and the observed variable x, and tell `pm.sample` about the Gibbs step.

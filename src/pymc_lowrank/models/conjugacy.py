@@ -1,7 +1,9 @@
 """Recognising the priors whose conditionals have a closed form."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from dataclasses import field as attribute
+from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
@@ -18,6 +20,7 @@ from pymc_lowrank.graphs.queries import (
     same,
     summands,
 )
+from pymc_lowrank.models import markov
 from pymc_lowrank.models.beta_prime import BetaPrime
 
 
@@ -27,19 +30,30 @@ class GaussianRows:
 
     Their mean is the `known` terms, plus the `regressions`: features times coefficients that are
     Gaussian rows too. No features means an intercept. Rows that are not `wide` are numbers.
+
+    With a `field`, the rows depend on their neighbours. Three of its parts may then be conjugate,
+    each in a list of one or none: its `coefficients`, and Gamma variables that multiply the
+    precision of each row's innovation or of each series.
     """
 
     variable: TensorVariable
     wide: bool
     scale: TensorVariable
     matrix: TensorVariable | None
-    known: list[TensorVariable] = field(default_factory=list)
-    regressions: list[tuple[TensorVariable | None, "GaussianRows"]] = field(default_factory=list)
+    known: list[TensorVariable] = attribute(default_factory=list)
+    regressions: list[tuple[TensorVariable | None, "GaussianRows"]] = attribute(
+        default_factory=list
+    )
+    field: markov.InTime | markov.OnGraph | None = None
+    is_component_first: bool = False
+    coefficients: list["GaussianRows"] = attribute(default_factory=list)
+    step_weights: list[TensorVariable] = attribute(default_factory=list)
+    series_weights: list[TensorVariable] = attribute(default_factory=list)
 
     def walk(self) -> Iterator["GaussianRows"]:
         """Yield these rows and all the coefficients above them."""
         yield self
-        for _, coefficients in self.regressions:
+        for coefficients in [*(own for _, own in self.regressions), *self.coefficients]:
             yield from coefficients.walk()
 
 
@@ -59,14 +73,21 @@ def gaussian_rows(
         if spread.ndim > 2 or graph.model.rvs_to_transforms[variable]:
             return None
         rows = GaussianRows(variable, wide, *split_precision(spread))
+    elif variable.ndim == wide + 1 and (found := markov.match(variable, graph)):
+        rows, mean = _field_rows(variable, found, graph, free), found.mean
+        if rows.scale.ndim > wide:
+            return None
     else:
         return None
+    others = [rows.scale] if rows.matrix is None else [rows.scale, rows.matrix]
+    others += rows.field.routes.values() if rows.field else ()
     terms = summands(mean)
     for position, term in enumerate(terms):
         features, candidate = _split_product(term)
-        elsewhere = [spread, *terms[:position], *terms[position + 1 :]]
+        elsewhere = [*others, *terms[:position], *terms[position + 1 :]]
         coefficients = (
             variable.ndim == wide + 1
+            and not (rows.field and rows.field.start)
             and candidate.ndim == wide + (features is not None)
             and (features is None or (features.ndim == 2 and not graph.of([features])))
             and not (wide and candidate.type.broadcastable[-1] > variable.type.broadcastable[-1])
@@ -74,10 +95,57 @@ def gaussian_rows(
             and candidate not in graph.of(elsewhere)
             and gaussian_rows(candidate, wide, graph, free)
         )
-        if coefficients:
+        # Components with a Q of their own are regressed one by one.
+        is_apart = rows.field and not rows.field.is_shared
+        if (
+            coefficients
+            and not coefficients.field
+            and not (is_apart and coefficients.matrix is not None)
+        ):
             rows.regressions.append((features, coefficients))
         else:
             rows.known.append(term)
+    return rows
+
+
+def _field_rows(
+    variable: TensorVariable, found: markov.Found, graph: Dependencies, free: Collection
+) -> GaussianRows:
+    one, tau, field = pt.constant(1.0, dtype="float64"), found.tau, found.field
+    if tau is None:
+        scale, matrix = split_precision(found.covariance)
+    else:
+        scale, matrix = (one, tau) if tau.ndim == 2 else (tau.astype("float64"), None)
+    is_wide = variable.ndim == 2
+    rows = GaussianRows(variable, is_wide, scale, matrix, field=field)
+    rows.is_component_first = is_wide and found.is_component_first
+    parts = [
+        found.mean,
+        found.covariance if tau is None else tau,
+        *field.routes.values(),
+        *field.fixed,
+    ]
+
+    def is_alone(own: TensorVariable, beside: list[TensorVariable]) -> bool:
+        return graph.children(own) == [variable] and own not in graph.of(beside)
+
+    def gamma_factor(product: Any) -> list[TensorVariable]:
+        factors = [] if product is None or product.ndim != 1 else markov.factors_of(product)
+        rest = [part for part in parts if part is not product]
+        return [
+            own
+            for i, own in enumerate(factors)
+            if is_shared_gamma(own, graph, free)
+            and own.type.broadcastable == product.type.broadcastable
+            and is_alone(own, rest + factors[:i] + factors[i + 1 :])
+        ][:1]
+
+    rows.series_weights = gamma_factor(tau)
+    if isinstance(field, markov.InTime):
+        rows.step_weights, rho = gamma_factor(field.weights), field.rho
+        above = gaussian_rows(rho, True, graph, free)
+        if above and not above.field and is_alone(rho, [part for part in parts if part is not rho]):
+            rows.coefficients = [above]
     return rows
 
 
@@ -117,6 +185,8 @@ def wisharts(
         if matrix in free and graph.is_plain(matrix, pm.Wishart):
             users = [part for part in rows if part.matrix is matrix]
             others = graph.of(term for part in users for term in (part.scale, *part.known))
+            for field in (part.field for part in users if part.field):
+                others |= graph.of([*field.routes.values(), *field.fixed])
             if set(graph.children(matrix)) == {u.variable for u in users} and matrix not in others:
                 found[matrix] = users
     return found

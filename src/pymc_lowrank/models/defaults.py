@@ -19,6 +19,7 @@ from pymc_lowrank._checks import check_choice
 from pymc_lowrank.data.kinds import KINDS, SHARED, VARIABLES, choose_kind
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.data.scaling import Standardize
+from pymc_lowrank.data.seasons import TIMES, choose_time
 from pymc_lowrank.data.treatment import Treatment
 from pymc_lowrank.likelihoods import AUTO, PLAIN, choice
 
@@ -43,6 +44,16 @@ HYPERPRIORS: dict[str, list[Any]] = {
     "noise_shape": ["Shifted", 4.0, "LogNormal", 6.0, 1.5],
     # The same for unrelated columns, whose prior has room for such a one.
     "variable_noise_shape": ["Shifted", 0.5, "LogNormal", 3.0, 1.5],
+    # The sd of the first step in time, over that of the others.
+    "start_sd": ["LogNormal", 5.0, 1.5],
+    # A step's variance grows as this power of its length: 1 is a random walk's.
+    "gap_power": ["LogNormal", 0.7, 0.7],
+    # Half the degrees of freedom of a step in time.
+    "step_shape": ["Shifted", 1.5, "LogNormal", 4.0, 1.5],
+    "residual_sd": ["HalfNormal", 0.5],
+    "residual_shape": ["Shifted", 1.0, "LogNormal", 4.0, 1.5],
+    "spell_sd": ["HalfNormal", 0.2],
+    "graph_alpha": ["Beta", 2.0, 1.0],
     # With ν below 3, spare components end up fitting part of the noise.
     "nu": ["Shifted", 3.0, "Gamma", 2.0, 0.1],
 }
@@ -65,6 +76,7 @@ class Defaults:
     likelihood: str
     outliers: str
     replicates: str
+    time: str | None
 
 
 @dataclass
@@ -125,6 +137,8 @@ def choose(table: Observations, options: Mapping[str, Any]) -> tuple[Defaults, T
     check_choice("defaults", given.get("defaults", "auto"), PRESETS)
     check_choice("columns", given.get("columns", AUTO), (AUTO, *KINDS))
     check_choice("outliers", given.get("outliers", "omit"), ("omit", "keep"))
+    check_choice("time", options.get("time", AUTO), (AUTO, *TIMES))
+    given["time"] = options.get("time", AUTO)
     if "likelihood" in given:
         given["likelihood"] = choice.names_of(given["likelihood"])
     chosen = _RECORDED.get()[0] or _defaults(table, given)
@@ -151,17 +165,20 @@ def _defaults(table: Observations, given: dict[str, Any]) -> Defaults:
         kind = (
             choice.implied_kind(given.get("likelihood", likelihood), table)
             or (VARIABLES if isinstance(given.get("bounds"), Mapping) else None)
+            or (SHARED if "col" in TIMES.get(given["time"], ()) else None)
             or (SHARED if is_paper else by_scaling.get(given.get("standardize")))
             or choose_kind(table)
         )
     if is_paper:
         return Defaults(
-            "shared", False, False, HYPERPRIORS, kind, likelihood, "keep", "independent"
+            "shared", False, False, HYPERPRIORS, kind, likelihood, "keep", "independent", None
         )
     scaling: Standardize = "column" if kind == VARIABLES else "global"
     # Such columns are times. Noise of their own would discount the peaks, which matter most.
     noise = "row" if kind == SHARED and table.shape[1] >= _LONG * table.shape[0] else "both"
-    return Defaults(noise, scaling, True, HYPERPRIORS, kind, likelihood, "omit", "correlated")
+    linked = {dim for dim in TIMES["both"] if f"{dim}_graph" in given}
+    time = choose_time(table, kind, linked) if given["time"] == AUTO else None
+    return Defaults(noise, scaling, True, HYPERPRIORS, kind, likelihood, "omit", "correlated", time)
 
 
 def is_like_ratings(observations: Observations) -> bool:

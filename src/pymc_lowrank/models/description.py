@@ -16,6 +16,8 @@ from pymc_lowrank.likelihoods.replicated import SHARE
 from pymc_lowrank.models import conjugacy, formulas, side_priors
 from pymc_lowrank.models.defaults import DESCRIPTION
 from pymc_lowrank.models.formulas import AXES
+from pymc_lowrank.models.markov import InTime
+from pymc_lowrank.models.structure import match_side
 
 
 @dataclass(frozen=True)
@@ -73,14 +75,16 @@ def add_description(
     needs += family.given_names()
     new_rows: dict[str, Any] = {}
     for axis in AXES:
-        dim, prior = axis.dim, side_priors.match(graph, axis, model.free_RVs)
+        dim, prior = axis.dim, match_side(graph, axis, model.free_RVs)
         needs += [f"{dim}_index", f"{dim}_offset", f"{dim}_noise"]
+        needs += [f"{dim}_residual"] * (getattr(named.get(f"{dim}_residual"), "ndim", 0) == 2)
         sides[dim] = prior.kind if prior else "other"
         parts = {axis.factors: prior.new_rows(model) if prior else {}}
         offset, noise = (named.get(f"{dim}_{part}") for part in ("offset", "noise"))
         if rows := conjugacy.gaussian_rows(offset, False, graph, model.free_RVs):
             mean = side_priors.mean_of_new_rows(rows, model, axis)[0]
-            parts[offset.name] = mean | {"sd": parameters(offset)[1]}
+            sd = rows.scale**-0.5 if rows.field else parameters(offset)[1]
+            parts[offset.name] = {} if isinstance(rows.field, InTime) else mean | {"sd": sd}
         if conjugacy.is_noise_prior(noise, graph, model.free_RVs):
             parts[noise.name] = {"shape": parameters(noise)[0]}
         if f"{dim}_feature_centre" in named:

@@ -5,7 +5,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_lowrank.models import formulas
+from pymc_lowrank.graphs.queries import Dependencies
+from pymc_lowrank.models import formulas, markov, ordering
 from pymc_lowrank.models.formulas import Axis
 from pymc_lowrank.models.parts import Parts
 from pymc_lowrank.models.unit_ball import UnitBall
@@ -21,6 +22,11 @@ def _features(parts: Parts, dim: str) -> TensorVariable | None:
     return parts.model.named_vars.get(f"{dim}_features")
 
 
+def chosen(parts: Parts, axis: Axis, scale: TensorVariable | float) -> TensorVariable:
+    """Make factors from the user's prior for them. Any features then enter the offsets alone."""
+    return parts.prior(axis.factors, None, scale, (axis.dim, "component"))
+
+
 def ball(parts: Parts, axis: Axis) -> TensorVariable:
     """Make factors uniform on the unit ball. With features, their coefficients share the ball."""
     dim, name = axis
@@ -34,7 +40,7 @@ def ball(parts: Parts, axis: Axis) -> TensorVariable:
     return pm.Deterministic(name, factors, dims=("component", dim))
 
 
-def independent(parts: Parts, axis: Axis, sd: TensorVariable) -> TensorVariable:
+def independent(parts: Parts, axis: Axis, sd: TensorVariable | float) -> TensorVariable:
     """Make normal factors with one `sd`, or one for each component."""
     dim, name = axis
     mean = 0.0
@@ -43,6 +49,8 @@ def independent(parts: Parts, axis: Axis, sd: TensorVariable) -> TensorVariable:
         mean = features @ pm.Normal(
             f"{name}_coef", 0, coef_sd, dims=(f"{dim}_feature", "component")
         )
+    if ordering.is_ordered(parts, dim):
+        return ordering.field(parts, name, (dim, "component"), mean, sd**-2)
     return pm.Normal(name, mean, sd, dims=(dim, "component"))
 
 
@@ -59,6 +67,8 @@ def normal_wishart(parts: Parts, axis: Axis) -> TensorVariable:
         tau = parts.hyperprior(f"{name}_coef_sd", entry="coef_sd") ** -2 * precision
         dims = f"{dim}_feature", "component"
         mean = mean + features @ pm.MvNormal(f"{name}_coef", zero, tau=tau, dims=dims)
+    if ordering.is_ordered(parts, dim):
+        return ordering.field(parts, name, (dim, "component"), mean, precision)
     return pm.MvNormal(name, mean, tau=precision, dims=(dim, "component"))
 
 
@@ -67,6 +77,8 @@ def classes(parts: Parts, axis: Axis) -> TensorVariable:
     dim, name = axis
     if _features(parts, dim) is not None:
         raise ValueError(f'The mixture model takes no {dim} features. Use model="adaptive".')
+    if f"{dim}_edges" in parts.model.named_vars:
+        raise ValueError(f'The mixture model takes no {dim}_graph. Use model="adaptive".')
     parts.model.add_coords({"class": range(CLASSES), "component_bis": range(parts.rank)})
     dims, zero = ("class", "component", "component_bis"), np.zeros((CLASSES, parts.rank))
     weights = pm.Dirichlet(f"{name}_class_weights", np.ones(CLASSES), dims="class")
@@ -89,4 +101,8 @@ def offset(parts: Parts, dim: str, has_mean: bool) -> TensorVariable:
         coef_sd = parts.hyperprior(f"{name}_coef_sd", parts.unit, "offset_coef_sd")
         mean = mean + features @ pm.Normal(f"{name}_coef", 0, coef_sd, dims=f"{dim}_feature")
     sd = parts.hyperprior(f"{name}_sd", parts.unit, "offset_sd")
+    # The step draws such offsets together with factors that are a field too.
+    own = parts.model.named_vars.get(dict(formulas.AXES)[dim])
+    if ordering.is_ordered(parts, dim) and markov.match(own, Dependencies(parts.model)):
+        return ordering.field(parts, name, (dim,), mean, sd**-2)
     return pm.Normal(name, mean, sd, dims=dim)

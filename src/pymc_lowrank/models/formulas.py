@@ -36,6 +36,12 @@ def at_cells(model: pm.Model, values: TensorVariable, dim: str) -> TensorVariabl
     return values[model[f"{dim}_index"]]
 
 
+def residual(model: pm.Model, dim: str) -> TensorVariable:
+    """Look up the residual that persists along `dim`, which is its first axis, at the cells."""
+    other = ROW if dim == COL.dim else COL
+    return model[f"{dim}_residual"][model[f"{dim}_index"], model[f"{other.dim}_index"]]
+
+
 def product(model: pm.Model) -> TensorVariable:
     """Sum U·d·V over the components, at the observed cells."""
     left, right = (

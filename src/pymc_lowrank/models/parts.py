@@ -20,6 +20,10 @@ class Parts:
         self.choices, self._priors = choices, dict(priors)
         self._replaceable: list[str] = []
 
+    def is_replaced(self, name: str) -> bool:
+        """Tell whether the user has given a prior for a variable."""
+        return name in self._priors
+
     def prior(self, name: str, default: Prior, scale: Any = 1.0, dims: Dims = ()) -> Any:
         """Make a variable from the user's prior for it, or else from `default`.
 

@@ -1,7 +1,8 @@
 """Priors to swap in, as in ``adaptive_spectral(data, priors={"d": priors.horseshoe})``.
 
 A prior is a function that takes a variable's name and returns the variable. If it accepts `dims`
-it gets the variable's dims, and if it accepts `scale`, a size that suits the data.
+it gets the variable's dims, and if it accepts `scale`, a size that suits the data. Those that suit
+both are signed on the factors U and V, and positive on the spectrum d.
 """
 
 import inspect
@@ -33,8 +34,63 @@ def normal(name: str, dims: Dims, scale: float) -> TensorVariable:
     return pm.Normal(name, 0, scale, dims=dims)
 
 
+def _is_signed(dims: Dims) -> bool:
+    """Tell factors, which have two dims, from a spectrum."""
+    return len(dims) > 1
+
+
+def laplace(name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Make the Bayesian lasso's prior. As a spectrum it is exponential."""
+    if _is_signed(dims):
+        return pm.Laplace(name, 0, scale, dims=dims)
+    return pm.Exponential(name, 1 / scale, dims=dims)
+
+
+def student_t(name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Make a variable with heavy tails: three degrees of freedom."""
+    if _is_signed(dims):
+        return pm.StudentT(name, 3, sigma=scale, dims=dims)
+    return pm.HalfStudentT(name, 3, sigma=scale, dims=dims)
+
+
+def non_negative(name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Make exponential factors. On both sides, that is non-negative matrix factorization."""
+    return pm.Exponential(name, 1 / scale, dims=dims)
+
+
+def _spike_or_slab(name: str, dims: Dims, scale: float, slab: TensorVariable) -> TensorVariable:
+    """Mix a narrow normal and a wide one. The indicators are summed out, so NUTS works too."""
+    weights = pt.stack([1 - slab, slab], axis=-1)
+    if _is_signed(dims):
+        return pm.NormalMixture(name, weights, 0, sigma=scale * np.array([0.03, 2]), dims=dims)
+    return pm.Mixture(name, weights, pm.HalfNormal.dist(scale * np.array([0.003, 2])), dims=dims)
+
+
+def spike_and_slab(name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Make each entry nearly zero or else free, with the share of free ones learned.
+
+    On factors, each component has its own share.
+    """
+    share = pm.Beta(f"{name}_slab", 1, 1, dims="component" if _is_signed(dims) else None)
+    return _spike_or_slab(name, dims, scale, share)
+
+
+def cumulative_shrinkage(name: str, dims: Dims, scale: float) -> TensorVariable:
+    """Make a spike and slab in which each component is likelier than the last to be switched off.
+
+    It is the process of Legramanti, Durante and Dunson (2020), with five active a priori.
+    """
+    kept = pm.Beta(f"{name}_kept", 5, 1, dims="component")
+    return _spike_or_slab(name, dims, scale, pt.exp(pt.cumsum(pt.log(kept))))
+
+
 def horseshoe(name: str, dims: Dims, scale: float) -> TensorVariable:
-    """Make a spectrum whose components are either near zero or left alone."""
+    """Make entries that are either near zero or left alone.
+
+    On factors, the spectrum or the other side's size plays the part of the global scale.
+    """
+    if _is_signed(dims):
+        return pm.Normal(name, 0, scale * pm.HalfCauchy(f"{name}_local", 1, dims=dims), dims=dims)
     overall = pm.HalfCauchy(f"{name}_global", scale / 10)
     local = pm.HalfCauchy(f"{name}_local", 1, dims=dims)
     return pm.HalfNormal(name, overall * local, dims=dims)
@@ -68,6 +124,8 @@ def from_table(entry: list[Any], name: str, scale: float) -> TensorVariable:
             return pm.Gamma(name, shape, rate / scale)
         case ["HalfNormal", sd]:
             return pm.HalfNormal(name, sd * scale)
+        case ["Beta", first, second]:
+            return pm.Beta(name, first, second)
         case ["Normal", sd]:
             return pm.Normal(name, 0, sd * scale)
     raise ValueError(f"The hyperprior {entry!r} of {name!r} is not one that this version knows.")

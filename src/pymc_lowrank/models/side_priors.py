@@ -12,7 +12,11 @@ from pymc_lowrank.graphs.queries import Dependencies, is_zero, op_of, parameters
 from pymc_lowrank.models import conjugacy, formulas
 from pymc_lowrank.models.conjugacy import GaussianRows
 from pymc_lowrank.models.formulas import Axis
+from pymc_lowrank.models.markov import InTime
 from pymc_lowrank.models.unit_ball import UnitBall
+
+# The end of the kind of a side whose rows are an autoregression.
+IN_TIME = " in time"
 
 
 @dataclass
@@ -73,29 +77,39 @@ class BallFactors(SidePrior):
 
 @dataclass
 class GaussianFactors(SidePrior):
-    """The rows are independent normals with one precision."""
+    """The rows are normals with one precision: independent, or a Markov field."""
 
     rows: GaussianRows
 
     @classmethod
     def match(cls, graph: Dependencies, axis: Axis, free: Collection[Any]) -> Self | None:
-        """Recognise a `Normal` or an `MvNormal`."""
+        """Recognise a `Normal`, an `MvNormal`, or one of the fields that `markov` knows."""
         rows = conjugacy.gaussian_rows(graph.model[axis.factors], True, graph, free)
-        is_by_row = not formulas.is_component_first(graph.model, axis.factors)
-        return cls(axis, rows.variable, rows) if rows and is_by_row else None
+        if rows and set(graph.children(rows.variable)) & set(graph.model.potentials):
+            return None
+        is_first = formulas.is_component_first(graph.model, axis.factors)
+        return (
+            cls(axis, rows.variable, rows) if rows and rows.is_component_first == is_first else None
+        )
 
     @property
     def kind(self) -> str:
         """Tell the priors that treat the components differently when the rank is read."""
         if self.rows.matrix is None:
-            return "diagonal normal" if parameters(self.variable)[1].ndim else "isotropic normal"
-        is_wishart = isinstance(getattr(self.rows.matrix.owner, "op", None), pm.Wishart.rv_type)
-        return "normal-wishart" if is_wishart else "multivariate normal"
+            kind = "diagonal normal" if self.rows.scale.ndim else "isotropic normal"
+        else:
+            is_wishart = isinstance(op_of(self.rows.matrix), pm.Wishart.rv_type)
+            kind = "normal-wishart" if is_wishart else "multivariate normal"
+        return kind + IN_TIME * isinstance(self.rows.field, InTime)
 
     def new_rows(self, model: pm.Model) -> dict[str, TensorVariable]:
         """Give the mean, and the precision if it is a matrix and nothing of the mean is unknown."""
         found, is_whole = mean_of_new_rows(self.rows, model, self.axis)
-        if is_whole and (matrix := self.rows.matrix) is not None:
+        if (
+            is_whole
+            and not self.kind.endswith(IN_TIME)
+            and (matrix := self.rows.matrix) is not None
+        ):
             is_one = getattr(self.rows.scale, "data", None) == 1
             found["precision"] = matrix if is_one else self.rows.scale * matrix
         return found
@@ -146,14 +160,6 @@ class MixtureFactors(SidePrior):
             "class_mean": self.means,
             "class_precision": self.precisions,
         }
-
-
-SIDE_PRIORS: list[type[SidePrior]] = [BallFactors, GaussianFactors, MixtureFactors]
-
-
-def match(graph: Dependencies, axis: Axis, free: Collection[Any]) -> SidePrior | None:
-    """Find the prior of one side's factors, if it is a known one."""
-    return next(filter(None, (kind.match(graph, axis, free) for kind in SIDE_PRIORS)), None)
 
 
 def mean_of_new_rows(

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pymc as pm
 from pytensor import scalar
@@ -20,10 +20,11 @@ from pymc_lowrank.graphs.queries import (
     summands,
 )
 from pymc_lowrank.likelihoods import Family
-from pymc_lowrank.models import conjugacy, formulas, side_priors
+from pymc_lowrank.models import conjugacy, formulas, markov
 from pymc_lowrank.models.conjugacy import GaussianRows
 from pymc_lowrank.models.formulas import AXES, Axis
-from pymc_lowrank.models.side_priors import BallFactors, MixtureFactors, SidePrior
+from pymc_lowrank.models.own_priors import OwnFactors
+from pymc_lowrank.models.side_priors import BallFactors, GaussianFactors, MixtureFactors, SidePrior
 
 _REQUIRED = ("U", "V", "sigma", "loc", "scale", "row_index", "col_index")
 # The named inputs of `formulas.observation` under any family.
@@ -33,6 +34,8 @@ UNKNOWN_LIKELIHOOD = (
     "package knows"
 )
 PRIORS = "priors"
+# The first that matches is taken.
+SIDE_PRIORS: list[type[SidePrior]] = [BallFactors, GaussianFactors, MixtureFactors, OwnFactors]
 
 
 class UnsupportedModelError(ValueError):
@@ -48,11 +51,16 @@ class UnsupportedModelError(ValueError):
 
 @dataclass
 class MatchedSide:
-    """One side's recognised variables: its factors' prior, and any offsets and noise levels."""
+    """One side's recognised variables: its factors' prior, and any other terms of its own.
+
+    `parents` are the variables above `OwnFactors`, which move with that side.
+    """
 
     prior: SidePrior
     offset: GaussianRows | None
     noise: TensorVariable | None
+    residual: GaussianRows | None = None
+    parents: list[TensorVariable] = field(default_factory=list)
 
     @property
     def gaussians(self) -> list[GaussianRows]:
@@ -97,25 +105,31 @@ class Structure:
         self.extra = _other_terms(model, self._find_latent()) or []
         named, inputs = model.named_vars, (*family.given_names(), *self.limits)
         self._inputs = {name: [model[name]] for name in (*_INPUTS, *inputs) if name in named}
-        self._offsets = {
-            axis.dim: term for axis in AXES for term in self.extra if _is_offset(model, term, axis)
+        self._terms = {
+            name: term
+            for name, expected in _known_terms(model).items()
+            for term in self.extra
+            if same(term, expected)
         }
-        self._inputs |= {f"{dim}_offset": [term] for dim, term in self._offsets.items()}
-        self._inputs["extra"] = [t for t in self.extra if t not in self._offsets.values()]
+        self._inputs |= {name: [term] for name, term in self._terms.items()}
+        self._inputs["extra"] = [t for t in self.extra if t not in self._terms.values()]
         for dim, name in AXES:
             parts = (f"{name}_ball", f"{name}_coef_sd", f"{dim}_features")
             self._inputs |= {n: [model[n]] for n in (parts if parts[0] in named else [name])}
 
         self.sides = [self._read_side(axis) for axis in AXES]
-        if ("d" in named) != any(isinstance(side.prior, BallFactors) for side in self.sides):
+        if "d" not in named and any(isinstance(side.prior, BallFactors) for side in self.sides):
+            raise UnsupportedModelError("factors in the unit ball need a spectrum d")
+        is_own = any(isinstance(side.prior, OwnFactors) for side in self.sides)
+        if (self._has_mixture or is_own) and family.targets == "linked":
             raise UnsupportedModelError(
-                "a spectrum d needs factors in the unit ball, and they need it"
+                f"the {family.name} likelihood needs Gaussian factors, or balls"
             )
-        if self._has_mixture and family.targets == "linked":
-            raise UnsupportedModelError(f"a mixture does not go with the {family.name} likelihood")
-        self.gaussians = [p for side in self.sides for top in side.gaussians for p in top.walk()]
+        tops = [top for side in self.sides for top in (*side.gaussians, side.residual) if top]
+        self.gaussians = [part for top in tops for part in top.walk()]
         self.wisharts = conjugacy.wisharts(self.gaussians, self.graph, self.free)
         self.gammas = [side.noise for side in self.sides if side.noise is not None]
+        self.gammas += [rv for p in self.gaussians for rv in (*p.step_weights, *p.series_weights)]
         own = family.conjugate(self.graph)
         self.family_own = list(own) if all(map(self._enters_only, own, own.values())) else []
         self.spectrum, self.rate = self._read_spectrum()
@@ -158,6 +172,7 @@ class Structure:
         factors = [side.prior.variable for side in self.sides]
         spectrum = [] if self.spectrum is None else [self.spectrum]
         normals = [part.variable for part in self.gaussians]
+        normals += [rv for side in self.sides for rv in side.parents]
         normals += [rv for side in self.sides for rv in getattr(side.prior, "conjugate", ())]
         return [*factors, *spectrum, *normals, *self.wisharts, *self.gammas, *self.family_own]
 
@@ -178,28 +193,50 @@ class Structure:
 
     def _read_side(self, axis: Axis) -> MatchedSide:
         model, (dim, name) = self.model, axis
-        if (prior := side_priors.match(self.graph, axis, self.free)) is None:
+        if (prior := match_side(self.graph, axis, self.free)) is None:
             raise UnsupportedModelError(
-                f'{name} must be a UnitBall with dims ("component", "{dim}"), or Normal or '
-                f'MvNormal with dims ("{dim}", "component") and one spread for all {dim}s, or a '
-                "Mixture of MvNormals"
+                f"{name} must be a UnitBall, a Markov field, or a variable whose {dim}s are "
+                "independent given its parents"
             )
-        if not self._enters_only(prior.variable, prior.variable.name):
+        own = getattr(prior, "potentials", [])
+        others = [term for term in self.graph.children(prior.variable) if term not in own]
+        key = name if isinstance(prior, OwnFactors) else prior.variable.name
+        if others != [model["x"]] or not self._enters_once(prior.variable, key):
             raise UnsupportedModelError(
                 f"{name} must be a free variable, given to this step, that enters only the product"
             )
-        offset, name = None, f"{dim}_offset"
-        if dim in self._offsets and self._enters_only(model[name], name):
-            offset = conjugacy.gaussian_rows(model[name], False, self.graph, self.free)
-        if offset:
-            self.extra.remove(self._offsets[dim])
+        offset, residual = self._read_term(f"{dim}_offset"), self._read_term(f"{dim}_residual")
+        if offset and offset.field and not isinstance(prior, GaussianFactors):
+            offset = None
+        if residual and not (self.family.has_exact_targets() and _is_plain_series(residual)):
+            residual = None
+        for term in offset, residual:
+            if term:
+                self.extra.remove(self._terms[term.variable.name])
         noise = model.named_vars.get(name := f"{dim}_noise")
         if not (
             conjugacy.is_noise_prior(noise, self.graph, self.free)
             and self._enters_only(noise, name)
         ):
             noise = None
-        return MatchedSide(prior, offset, noise)
+        parents = self._read_parents(prior) if isinstance(prior, OwnFactors) else []
+        return MatchedSide(prior, offset, noise, residual, parents)
+
+    def _read_parents(self, prior: OwnFactors) -> list[TensorVariable]:
+        """Find the continuous variables above a prior that reach x through its factors alone."""
+        above = set(ancestors([prior.law, *prior.potentials])) - {prior.variable}
+        return [
+            rv
+            for rv in self.model.free_RVs
+            if rv in above
+            and rv.dtype.startswith("float")
+            and self._enters_once(rv, prior.axis.factors)
+        ]
+
+    def _read_term(self, name: str) -> GaussianRows | None:
+        if name not in self._terms or not self._enters_only(variable := self.model[name], name):
+            return None
+        return conjugacy.gaussian_rows(variable, variable.ndim > 1, self.graph, self.free)
 
     def _read_spectrum(self) -> tuple[TensorVariable | None, TensorVariable | None]:
         d = self.model.named_vars.get("d")
@@ -229,8 +266,12 @@ class Structure:
         routes = {name: self._inputs[name] for name in opened if name in self._inputs}
         routes[PRIORS] = [part.scale for part in self.gaussians]
         routes[PRIORS] += [value for gamma in self.gammas for value in parameters(gamma)]
+        fields = {part.variable.name: part.field for part in self.gaussians if part.field}
+        for name, markov_field in fields.items():
+            routes |= {f"{name}.{role}": [part] for role, part in markov_field.routes.items()}
         closed = [part for name in self._inputs.keys() - routes for part in self._inputs[name]]
         closed += [term for part in self.gaussians for term in part.known]
+        closed += [part for own in fields.values() for part in own.fixed]
         mixtures = (side.prior for side in self.sides if isinstance(side.prior, MixtureFactors))
         closed += [part for own in mixtures for part in (own.weights, own.means, own.precisions)]
         closed += [part.matrix for part in self.gaussians if part.matrix is not None]
@@ -250,13 +291,32 @@ class Structure:
         return found
 
 
+def match_side(
+    graph: Dependencies, axis: Axis, free: Collection[TensorVariable]
+) -> SidePrior | None:
+    """Find the prior of one side's factors, if it is a known one."""
+    return next(filter(None, (kind.match(graph, axis, free) for kind in SIDE_PRIORS)), None)
+
+
 def _is_sliceable(model: pm.Model, variable: TensorVariable) -> bool:
     return variable.dtype.startswith("float") and model.rvs_to_values[variable].ndim <= 1
 
 
-def _is_offset(model: pm.Model, term: TensorVariable, axis: Axis) -> bool:
-    offset = model.named_vars.get(f"{axis.dim}_offset")
-    return offset is not None and same(term, formulas.at_cells(model, offset, axis.dim))
+def _is_plain_series(rows: GaussianRows) -> bool:
+    """Tell independent autoregressions with one set of coefficients."""
+    is_shared = isinstance(rows.field, markov.InTime) and rows.field.is_shared
+    return is_shared and rows.matrix is None
+
+
+def _known_terms(model: pm.Model) -> dict[str, TensorVariable]:
+    """Give the term of z that each offset and each residual of the model must make."""
+    terms, named = {}, model.named_vars
+    for dim, _ in AXES:
+        if (name := f"{dim}_offset") in named:
+            terms[name] = formulas.at_cells(model, model[name], dim)
+        if (name := f"{dim}_residual") in named and named[name].ndim == 2:
+            terms[name] = formulas.residual(model, dim)
+    return terms
 
 
 def _other_terms(model: pm.Model, z: TensorVariable) -> list[TensorVariable] | None:
@@ -277,12 +337,12 @@ def likelihood_of(model: pm.Model) -> tuple[type[Family], list[str]]:
 def extra_terms(model: pm.Model, z: TensorVariable) -> list[TensorVariable] | None:
     """List the terms of z that a trace cannot predict, or return None if it lacks the product."""
     terms = _other_terms(model, z)
-    for axis in AXES:
-        offsets = [term for term in terms or () if _is_offset(model, term, axis)]
-        if terms is not None and f"{axis.dim}_offset" in model.named_vars:
-            if not offsets:
-                raise ValueError(f"The name '{axis.dim}_offset' is kept for a term of z.")
-            terms.remove(offsets[0])
+    if terms is None:
+        return None
+    for name, expected in _known_terms(model).items():
+        if not (found := [term for term in terms if same(term, expected)]):
+            raise ValueError(f"The name {name!r} is kept for a term of z.")
+        terms.remove(found[0])
     return terms
 
 

@@ -1,6 +1,5 @@
 """The result of `complete`."""
 
-from collections import Counter
 from functools import cached_property
 from typing import Any, Literal
 
@@ -16,7 +15,7 @@ from pymc_lowrank._checks import check_choice, check_counts
 from pymc_lowrank.data.labels import find
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.models.formulas import COL, ROW
-from pymc_lowrank.results import new_data, storage
+from pymc_lowrank.results import display, new_data, storage
 from pymc_lowrank.results.extra import Extra
 from pymc_lowrank.results.fold_in import briefly, fold_in
 from pymc_lowrank.results.link import link_at
@@ -79,19 +78,11 @@ class Fit(Predictor):
         return diagnostics.summary(self)
 
     def __repr__(self) -> str:
-        posterior, (m, n) = self.posterior, self.observations.shape
-        described, name = posterior.description, self.options.get("model")
-        families = Counter(own.family or "left out" for own in posterior.treatment.quantities)
-        model = [name] * isinstance(name, str)
-        model += [f"{count} {own}" if len(families) > 1 else own for own, count in families.items()]
-        model += ["censored"] * described.is_censored + ["extra terms"] * described.has_extra_terms
-        fixed = described.has_fixed_rank
-        rank = f"{self.rank}, " + ("fixed" if fixed else f"of at most {posterior.truncation}")
-        return (
-            f"Fit of a {m:,} x {n:,} matrix to {len(self.observations):,} observations\n"
-            f"  model  {', '.join(map(str, model))}\n"
-            f"  rank   {rank}\n"
-            f"  draws  {posterior.chains} x {posterior.draws:,}"
+        return display.as_text(*display.facts(self.posterior, self.options, self.rank))
+
+    def _repr_html_(self) -> str:
+        return display.as_html(
+            *display.facts(self.posterior, self.options, self.rank), self.columns
         )
 
     def link(

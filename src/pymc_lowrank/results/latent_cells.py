@@ -57,7 +57,10 @@ class LatentCells:
     ) -> None:
         used = {"row": _Used(rows, trace.shape[0]), "col": _Used(cols, trace.shape[1])}
         # A slice may read four times the rows that are used.
-        blocks = trace.blocks(draws, min(4 * (2 * len(rows) + 1) / sum(trace.shape), 1))
+        share = (
+            4 * (2 * len(rows) + 1) / min(trace.shape if trace.residuals else [sum(trace.shape)])
+        )
+        blocks = trace.blocks(draws, min(share, 1))
         ends = np.cumsum([0, *(len(range(trace.samples)[block]) for block in blocks)])
         dtype = trace.factor_dtype
         self._products = np.empty((ends[-1], len(rows)), dtype)
@@ -66,6 +69,8 @@ class LatentCells:
             factors = trace.factors(blocks[i], used["row"].read, used["col"].read)
             out = self._products[ends[i] : ends[i + 1]]
             products(*factors, used["row"].places, used["col"].places, out)
+            for name in trace.residuals:
+                out += trace.values(name, blocks[i], used["row"].read)[:, used["row"].places, cols]
 
         if len(rows):
             run_chunks(work, len(blocks), threads)

@@ -66,11 +66,13 @@ class Posterior(Trace):
                     f"The trace is of a {self.shape[0], width} matrix, and the data of {m, n}."
                 )
             self.observations = observations
-        self._least_precision, self._has_exact_column = 0.0, False
+        self._least_precision = 0.0
         if self.treatment.kind == VARIABLES and "row_noise" in self and "col_noise" in self:
-            variances = self.values("sigma")[:, None] ** 2 / self.values("col_noise")
-            self._least_precision = min(float(np.median(variances)), _ROUGHNESS**-2)
-            self._has_exact_column = np.quantile(variances, 0.25, axis=0).min() < _EXACT**2
+            self._least_precision = min(float(np.median(self._column_noise())), _ROUGHNESS**-2)
+
+    def _column_noise(self) -> np.ndarray:
+        """Give each column's noise variance, as samples x columns."""
+        return self.values("sigma")[:, None] ** 2 / self.values("col_noise")
 
     def values(self, name: str, draws: slice = ALL, positions: Any = ALL) -> np.ndarray:
         """Read a variable as `Trace.values` does, with a limit on how noisy a row can be.
@@ -84,7 +86,9 @@ class Posterior(Trace):
 
     def contradictory_rows(self) -> np.ndarray:
         """Find the rows whose noise is well beyond that limit, if a relation is exact."""
-        if not self._has_exact_column:
+        # Series in time can be smooth, and so have no noise, without being functions of others.
+        is_limited = self._least_precision and not self.residuals
+        if not is_limited or np.quantile(self._column_noise(), 0.25, axis=0).min() >= _EXACT**2:
             return np.empty(0, np.intp)
         some = super().values("row_noise", slice(None, None, -(-self.samples // 20)))
         return np.flatnonzero(np.quantile(some, 0.25, axis=0) < self._least_precision / 2)

@@ -1,7 +1,7 @@
 """Reading a trace's variables by name, a few draws at a time."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Self, cast
 
 import numpy as np
@@ -16,7 +16,7 @@ from pymc_lowrank.results.old_traces import describe_by_traits
 ALL = slice(None)
 # Arrays come out with their axes in this order, whatever order the model declared.
 _LEADING = ("chain", "draw", "row", "col", "row_feature", "col_feature", "class", "component")
-_BLOCK_BYTES = 1 << 25
+_BLOCK_BYTES, _FEW = 1 << 25, 8
 
 
 def _ordered(dims: tuple[Any, ...]) -> list[Any]:
@@ -103,6 +103,12 @@ class Trace:
         """Return a copy with some variables swapped. It shares the draws."""
         other = object.__new__(type(self))
         vars(other).update(vars(self), _own={**self._own, **variables})
+        return other
+
+    def without(self, roles: Collection[str]) -> Self:
+        """Return a copy in which some parts are not played."""
+        other = self.with_variables({})
+        other._roles = {role: own for role, own in self._roles.items() if role not in roles}
         return other
 
     def __contains__(self, role: str) -> bool:
@@ -205,9 +211,24 @@ class Trace:
         return np.result_type(np.float32, *(self.variable(name).dtype for name in "UV"))
 
     @property
+    def residuals(self) -> list[str]:
+        """The persistent residuals, which have a value in every cell."""
+        return [name for name in ("row_residual", "col_residual") if name in self]
+
+    def residual_variances(self, dim: str) -> np.ndarray:
+        """Give the residuals' mean square in each row or column, from a few draws."""
+        draws, axis = slice(None, None, -(-self.samples // _FEW)), 2 if dim == "row" else 1
+        total = np.zeros(self.shape[dim == "col"])
+        for name in self.residuals:
+            blocks = [np.square(self.values(name, own)).mean(axis) for own in self.blocks(draws)]
+            total += np.median(np.concatenate(blocks), axis=0)
+        return total
+
+    @property
     def sample_bytes(self) -> int:
-        """The size of one sample's factors."""
-        return sum(self.shape) * self.truncation * self.factor_dtype.itemsize
+        """The size of one sample's factors and residuals."""
+        (m, n), size = self.shape, self.factor_dtype.itemsize
+        return ((m + n) * self.truncation + m * n * len(self.residuals)) * size
 
     def blocks(self, draws: slice = ALL, share: float = 1.0) -> list[slice]:
         """Cut a slice of samples into slices whose factors, or a `share` of them, are small."""

@@ -46,7 +46,7 @@ def _seen(data: Observations) -> sparse.csr_array:
 
 def _has_row_means(posterior: Posterior, extra: Extra) -> bool:
     """Tell whether the means of whole rows can be had from matrix products."""
-    is_plain = extra is None and not posterior.description.has_extra_terms
+    is_plain = extra is None and not (posterior.description.has_extra_terms or posterior.residuals)
     is_alike = posterior.family.has_block_mean(posterior.given(slice(1)))
     return (
         is_plain

@@ -3,6 +3,8 @@
 import warnings
 from typing import Any
 
+import numpy as np
+
 from pymc_lowrank._warnings import DataWarning
 from pymc_lowrank.data.kinds import SHARED, VARIABLES
 from pymc_lowrank.data.links import blocks
@@ -21,19 +23,28 @@ from pymc_lowrank.runs.console import log
 _QUIET = 0.3
 _PILOT_RANK, _PILOT_SWEEPS, _PILOT_CELLS = 16, 30, 2_000_000
 _MIXTURE_ROWS = 100
+# With fewer cells for each row and column, BPMF's spare components do more harm than good.
+_CELLS_A_LINE = 3
 _ADAPTIVE_PRIORS = {"d", "a", "b"}
 
 
 def choose(
-    observations: Observations, treatment: Treatment, options: dict[str, Any], truncation: int
+    observations: Observations,
+    treatment: Treatment,
+    options: dict[str, Any],
+    truncation: int,
+    time: str | None,
 ) -> dict[str, Any]:
     """Put a model's name in place of "auto", with the mask features that go with it on ratings."""
     is_paper, fitted = options.get("defaults") == "paper", treatment.fitted(observations)
     if treatment.kind == VARIABLES and not is_paper:
-        return options | {
-            "model": "mixture" if _suits_a_mixture(treatment, fitted, options) else "adaptive"
-        }
-    if is_paper or not (is_like_ratings(fitted) and _is_noisy(fitted)):
+        is_mixture = time is None and _suits_a_mixture(treatment, fitted, options)
+        return options | {"model": "mixture" if is_mixture else "adaptive"}
+    if (
+        is_paper
+        or time
+        or not (is_like_ratings(fitted) and _has_enough(fitted) and _is_noisy(fitted))
+    ):
         return options | {"model": "adaptive"}
     chosen = {"mask_features": True} | options | {"model": "bpmf"}
     if names := sorted(_ADAPTIVE_PRIORS.intersection(options.get("priors") or ())):
@@ -49,6 +60,10 @@ def choose(
     return chosen
 
 
+def _has_enough(data: Observations) -> bool:
+    return len(data) >= _CELLS_A_LINE * sum(map(np.count_nonzero, data.counts))
+
+
 def _suits_a_mixture(treatment: Treatment, fitted: Observations, options: dict[str, Any]) -> bool:
     """Tell a table whose rows can form classes, and options that a mixture can take."""
     matrix = treatment.matrix(fitted)
@@ -58,7 +73,8 @@ def _suits_a_mixture(treatment: Treatment, fitted: Observations, options: dict[s
         and matrix.shape[1] <= MOST_COLUMNS
         and options["scheme"] == "blocked"
         and family_of(treatment).targets != "linked"
-        and not (has_features or "d" in (options.get("priors") or ()))
+        and not (has_features or {"d", "U", "V"} & {*(options.get("priors") or ())})
+        and all(options.get(f"{dim}_graph") is None for dim in ("row", "col"))
         # Between blocks that share no row, classes would invent a relation.
         and blocks(matrix.rows, matrix.cols, matrix.shape) is None
     )
@@ -84,6 +100,7 @@ def _is_noisy(data: Observations) -> bool:
         "noise": "shared",
         "likelihood": PLAIN,
         "columns": SHARED,
+        "time": None,
     }
     # The pilot sees numbers alone, and the warnings about them are left to the real model.
     data = Observations(data.rows, data.cols, data.values, data.row_labels, data.col_labels)

@@ -14,10 +14,13 @@ from pymc_lowrank._checks import check_counts
 from pymc_lowrank._threads import available_cores
 from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning, warn
 from pymc_lowrank.data.observations import Observations
+from pymc_lowrank.graphs.queries import Dependencies
 from pymc_lowrank.inference.chains import Chain, Chains, Sharing, other_model
 from pymc_lowrank.inference.forks import can_fork
 from pymc_lowrank.inference.recorder import Recorder
+from pymc_lowrank.models import markov
 from pymc_lowrank.models.defaults import choices_of
+from pymc_lowrank.models.formulas import AXES
 from pymc_lowrank.models.structure import likelihood_of
 from pymc_lowrank.results import storage
 from pymc_lowrank.results.draw_store import DrawStore, Folder
@@ -87,9 +90,18 @@ class Run:
         self._recorder = Recorder(model)
         self.truncation = self._recorder.template.sizes["component"]
         family, has_masks = likelihood_of(model)[0], bool(options.get("mask_features"))
+        matrix, graph = model_choice.matrix_of(model, observations), Dependencies(model)
+        fields = [
+            size
+            for axis, size in zip(AXES, matrix.shape, strict=True)
+            if markov.match(model[axis.factors], graph)
+        ]
+        residuals = sum(f"{axis.dim}_residual" in model.named_vars for axis in AXES)
         self._sweep_seconds = defaults.sweep_seconds(
-            model_choice.matrix_of(model, observations), self.truncation, family, has_masks
+            matrix, self.truncation, family, has_masks, fields, residuals
         )
+        # A field's sweep is many short calls, so threads would wait for the GIL at any size.
+        self._fork_under = math.inf if fields else defaults.FORK_UNDER_SECONDS
         cores = resources.cores or available_cores()
         if self._sweep_seconds < defaults.SMALL_SWEEP_SECONDS:
             cores = min(cores, options["chains"])
@@ -141,10 +153,7 @@ class Run:
         seconds = self._sweep_seconds
         # PyMC's steps may run on backends that cannot be forked.
         may_fork = can_fork() and self._chains[0].is_all_gibbs
-        if (
-            may_fork
-            and defaults.FORK_COST_SECONDS / max(sweeps, 1) < seconds < defaults.FORK_UNDER_SECONDS
-        ):
+        if may_fork and defaults.FORK_COST_SECONDS / max(sweeps, 1) < seconds < self._fork_under:
             return "forks"
         return "turns" if seconds < defaults.SMALL_SWEEP_SECONDS else "threads"
 

@@ -20,7 +20,7 @@ from pymc_lowrank.likelihoods.dispersion import step_precisions
 from pymc_lowrank.models import formulas
 
 # The share of tuning in which moves need not be exact, so that a chain can leave a poor start.
-_WARM_UP = 0.12
+WARM_UP = 0.12
 # The share of sweeps that update the dispersion, which takes two passes over the cells.
 _DISPERSION_SHARE = 0.5
 # Each try on a component of the spectrum is a pass over the cells.
@@ -108,7 +108,8 @@ class _Turn:
         self, shared: Augmentation, state: State, rng: np.random.Generator, progress: float
     ) -> None:
         self._shared, self.state, self._rng = shared, state, rng
-        self.progress, self.is_warming_up = progress, progress < _WARM_UP
+        self.progress, self.is_warming_up = progress, progress < WARM_UP
+        self.series = shared.latent.series
         self.data_rms, self.sigma_is_free = shared.data_rms, shared.noise.is_free
         self.memo = shared.memo
 

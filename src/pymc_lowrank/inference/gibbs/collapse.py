@@ -51,11 +51,7 @@ def share_of_sweeps(
     """Give the share of sweeps that make the move, which is zero if the data does not suit it."""
     suits = 1 < min(shape) <= MOST_COLUMNS and observed >= LEAST_OBSERVED * shape[0] * shape[1]
     suits &= 8 * max(shape) * ((rank + 2) ** 2 + 8 * min(shape)) <= _MOST_BYTES
-    if not (
-        suits
-        and family.has_gaussian_noise()
-        and family.targets in ("data", "unweighted", "weighted")
-    ):
+    if not (suits and family.has_exact_targets()):
         return 0.0
     # With many columns for each component, the data tells them apart and the move adds less.
     seconds = (_SECONDS + _SECONDS_PER_CELL * observed) * min(2 * rank / min(shape), 1.0)
@@ -119,6 +115,7 @@ class Collapse:
         shape = latent.shape[long], latent.shape[1 - long]
         if (
             shape[1] > MOST_COLUMNS
+            or latent.residuals
             or not (share := share_of_sweeps(shape, cells, rank, structure.family))
             or not StandIns.suits(latent.sides[long], latent.sides[1 - long])
             or number_cells(latent.rows, latent.cols, latent.shape[1])[1] < cells

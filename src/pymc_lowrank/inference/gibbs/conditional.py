@@ -1,19 +1,15 @@
 """Sampling a variable under any prior, from just the terms of the log density that it enters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
-from pytensor.compile.ops import ViewOp
-from pytensor.graph.basic import Apply
 from pytensor.graph.replace import graph_replace, vectorize_graph
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.basic import Alloc
-from pytensor.tensor.elemwise import Elemwise
 
+from pymc_lowrank.graphs.axes import kept_axes, with_checks
 from pymc_lowrank.graphs.evaluation import Formula
 from pymc_lowrank.inference.gibbs.generic import slice_sample
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
@@ -62,22 +58,24 @@ class Conditional:
                 terms.append(pt.switch(pt.isnan(forward), -np.inf, 0.0))
             self._forward, self._backward = Formula([value]), Formula([value.type(".free")])
 
-        unchecked = _simplified(terms, lambda checked, _: checked)
-        self.is_separable = bool(free.ndim) and _is_elementwise(unchecked, free)
+        unchecked = with_checks(terms, lambda checked, _: checked)
+        self.is_separable = free.ndim == 1 and all(term.ndim == 1 for term in unchecked)
+        self.is_separable = self.is_separable and kept_axes(unchecked, free, 0) is not None
         if self.is_separable:
             total = pt.add(*unchecked) if len(unchecked) > 1 else unchecked[0]
         else:
-            terms = _simplified(terms, lambda logp, ok: pt.switch(ok, logp, -np.inf))
+            terms = with_checks(terms, lambda logp, ok: pt.switch(ok, logp, -np.inf))
             total = sum(term.sum() if term.ndim else term for term in terms)
         batch = pt.tensor(_CANDIDATES, dtype=free.dtype, shape=(None, *free.type.shape))
         self._density = Formula([vectorize_graph(total, {free: batch})])
 
     def __call__(self, state: State, candidates: np.ndarray) -> np.ndarray:
         """Evaluate each candidate."""
-        density = self._evaluate(state, candidates)
+        density = self.by_entry(state, candidates)
         return density.sum(axis=1) if self.is_separable else density
 
-    def _evaluate(self, state: State, candidates: np.ndarray) -> np.ndarray:
+    def by_entry(self, state: State, candidates: np.ndarray) -> np.ndarray:
+        """Evaluate each entry of each candidate if they are independent, or else each candidate."""
         state[_CANDIDATES] = candidates
         return self._density.one(state)
 
@@ -86,17 +84,17 @@ class Conditional:
         current = np.array(self._forward.one(state), np.float64)
         if not current.ndim:
             current = slice_sample(
-                lambda ys: self._evaluate(state, ys[:, 0])[:, None], current[None], rng
+                lambda ys: self.by_entry(state, ys[:, 0])[:, None], current[None], rng
             )[0]
         elif self.is_separable:
-            current[only] = slice_sample(lambda ys: self._evaluate(state, ys), current, rng)[only]
+            current[only] = slice_sample(lambda ys: self.by_entry(state, ys), current, rng)[only]
         else:
             for k in rng.permutation(np.arange(current.size)[only])[:_MOST_ENTRIES]:
 
                 def along(ys: np.ndarray, k: int = k) -> np.ndarray:
                     candidates = np.repeat(current[None], len(ys), axis=0)
                     candidates[:, k] = ys[:, 0]
-                    return self._evaluate(state, candidates)[:, None]
+                    return self.by_entry(state, candidates)[:, None]
 
                 current[k] = slice_sample(along, current[k : k + 1], rng)[0]
         state[self.name] = self._backward.one(state | {".free": current})
@@ -117,35 +115,3 @@ def lone_scale(symbols: Symbols, rv: Any, child: str) -> Conditional | None:
     is_log = getattr(model.rvs_to_transforms[rv], "name", None) == "log"
     is_alone = structure.graph.children(rv) == [model[child]]
     return Conditional(symbols, rv) if is_log and is_alone else None
-
-
-def _simplified(terms: list[TensorVariable], restate: Callable[..., Any]) -> list[TensorVariable]:
-    """Restate PyMC's parameter checks, which would raise for a whole batch, and drop copies."""
-    new: dict[Any, Any] = {}
-    for node in toposort(terms):
-        inputs = [new.get(part, part) for part in node.inputs]
-        if isinstance(node.op, CheckParameterValue):
-            outputs = [restate(inputs[0], pt.all(inputs[1:]))]
-        elif isinstance(node.op, ViewOp) or (isinstance(node.op, Alloc) and _keeps_shape(node)):
-            outputs = inputs[:1]
-        else:
-            outputs = node.clone_with_new_inputs(inputs, strict=False).outputs
-        new |= zip(node.outputs, outputs, strict=True)
-    return [new.get(term, term) for term in terms]
-
-
-def _keeps_shape(node: Apply) -> bool:
-    return node.inputs[0].type.broadcastable == node.outputs[0].type.broadcastable
-
-
-def _is_elementwise(terms: list[TensorVariable], vector: TensorVariable) -> bool:
-    """Tell whether entry k of every term depends on entry k of the vector alone."""
-    reached = {vector}
-    for node in toposort(terms):
-        if reached.intersection(node.inputs):
-            if not isinstance(node.op, Elemwise):
-                return False
-            reached.update(node.outputs)
-    return all(term in reached and term.type.broadcastable == (False,) for term in terms) and (
-        not vector.type.broadcastable[0]
-    )

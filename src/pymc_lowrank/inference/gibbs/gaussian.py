@@ -1,10 +1,16 @@
 """Conjugate updates of what lies above Gaussian rows: their means and coefficients."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import linalg
 
+from pymc_lowrank.inference.gibbs.fields import read_field
+from pymc_lowrank.inference.gibbs.gamma import GammaPrior
+from pymc_lowrank.inference.gibbs.generic import draw_normals
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.models.conjugacy import GaussianRows
 
@@ -29,11 +35,15 @@ def _diagonalise(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.
 
 
 class Regressor:
-    """Fixed features of some rows, on which they are regressed."""
+    """Fixed features of some rows, on which they are regressed.
 
-    def __init__(self, features: np.ndarray) -> None:
+    If the rows are a field, `weighted` is its Q times the features.
+    """
+
+    def __init__(self, features: np.ndarray, weighted: np.ndarray | None = None) -> None:
         self.features = np.asarray(features, np.float64)
-        self._gram = self.features.T @ self.features
+        self._weighted = self.features if weighted is None else weighted
+        self._gram = self._weighted.T @ self.features
         strengths, self._turn = np.linalg.eigh(self._gram)
         self._strengths = np.maximum(strengths, 0)[:, None]
         self._is_intercept = self.features.shape[1] == 1 and (self.features == 1).all()
@@ -52,7 +62,7 @@ class Regressor:
         prior_mean: np.ndarray | None = None,
     ) -> np.ndarray:
         """Draw new coefficients, given the residuals that the `current` ones leave."""
-        linear = times(self.features.T @ residuals + self._gram @ current, precision)
+        linear = times(self._weighted.T @ residuals + self._gram @ current, precision)
         if prior_mean is not None:
             linear += times(prior_mean, prior_precision)
         linear, noise = self._turn.T @ linear, rng.standard_normal(current.shape)
@@ -63,14 +73,47 @@ class Regressor:
         total = self._strengths * ratios + 1
         return self._turn @ (linear @ basis / total + noise / np.sqrt(total)) @ basis.T
 
+    def draw_apart(
+        self,
+        rng: np.random.Generator,
+        weigh: Callable[[np.ndarray], np.ndarray],
+        current: np.ndarray,
+        residuals: np.ndarray,
+        precision: np.ndarray,
+        prior_precision: np.ndarray,
+        prior_mean: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Draw as `draw` does, for independent components that `weigh` multiplies by their Q."""
+        ones = np.ones(len(precision))
+        gram = np.array([self.features.T @ weigh(np.outer(own, ones)) for own in self.features.T]).T
+        linear = ((self.features.T @ weigh(residuals)).T + np.matvec(gram, current.T)) * precision[
+            :, None
+        ]
+        if prior_mean is not None:
+            linear += (prior_mean * prior_precision).T
+        total = gram * precision[:, None, None] + np.multiply.outer(
+            prior_precision, np.eye(len(current))
+        )
+        return draw_normals(rng, total, linear).T
+
 
 class GaussianPrior:
     """The prior of some Gaussian rows, as numbers."""
 
     def __init__(self, symbols: Symbols, rows: GaussianRows, start: State) -> None:
         self.name, self._shape = rows.variable.name, np.shape(start[rows.variable.name])
-        self.width = self._shape[-1] if rows.wide else 1
-        self.count = int(np.prod(self._shape)) // self.width
+        self._is_turned = rows.is_component_first
+        self.width = self._shape[0 if self._is_turned else -1] if rows.wide else 1
+        size = int(np.prod(self._shape)) // self.width
+        self._above = [GaussianPrior(symbols, own, start) for own in rows.coefficients]
+        self.field = read_field(symbols, rows, (size, self.width), start, *self._above)
+        self._is_apart = bool(rows.field and not rows.field.is_shared)
+        self._start = rows.field.start if rows.field else None
+        self._start_parts = self._start and symbols.formula(self._start.mean, self._start.precision)
+        # The first rows of a series may have a prior of their own. `count` is of the rest.
+        self.skipped = self._start.rows if self._start else 0
+        self.count = size - self.skipped
+        self._gammas = [GammaPrior(symbols, rv, start) for rv in rows.series_weights]
         self._scale = symbols.formula(rows.scale)
         self._matrix = None if rows.matrix is None else symbols.formula(rows.matrix)
         known = symbols.formula(sum(rows.known[1:], rows.known[0])) if rows.known else None
@@ -83,6 +126,7 @@ class GaussianPrior:
             self.regressions.append(
                 (Regressor(values), GaussianPrior(symbols, coefficients, start))
             )
+        self._above += [above for _, above in self.regressions]
 
         scale, squares = symbols.of(rows.scale), pt.dvector(f"{self.name}.squares")
         squares, count = (
@@ -92,7 +136,38 @@ class GaussianPrior:
 
     def rows(self, state: State) -> np.ndarray:
         """Read the variable as rows."""
-        return np.reshape(state[self.name], (-1, self.width))
+        values = state[self.name]
+        return values.T if self._is_turned else np.reshape(values, (-1, self.width))
+
+    def store(self, state: State, rows: np.ndarray) -> None:
+        """Set the variable from rows."""
+        state[self.name] = rows.T if self._is_turned else rows.reshape(self._shape)
+
+    def start(self, state: State, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """Give the prior precision and the mean of one of the `skipped` rows."""
+        assert self._start and self._start_parts
+        (mean, precision), shape = self._start_parts(state), (self.width, self.skipped)
+        if not self._start.is_matrix:
+            precision = np.broadcast_to(precision, shape)[:, row]
+        return precision, np.broadcast_to(mean, shape)[:, row]
+
+    def _halves(self, state: State, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.field.halves(state, gaps) if self.field else (gaps, gaps)
+
+    def squares(self, state: State, gaps: np.ndarray) -> np.ndarray:
+        """Give what a diagonal precision multiplies, for rows less their mean."""
+        return np.einsum("ik,ik->k", *self._halves(state, gaps))
+
+    def log_density(self, state: State) -> np.ndarray | None:
+        """Give each component's log density, up to a constant, if they are independent."""
+        if self._matrix is not None:
+            return None
+        rows, mean = self.rows(state), self.mean(state)
+        squares = self.squares(state, rows if mean is None else rows - mean) * self.precision(state)
+        for row in range(self.skipped):
+            precision, level = self.start(state, row)
+            squares += precision * (rows[row] - level) ** 2
+        return -squares / 2
 
     def precision(self, state: State) -> np.ndarray:
         """Give the rows' precision matrix, or its diagonal."""
@@ -121,28 +196,40 @@ class GaussianPrior:
         residuals = residuals if mean is None else residuals - mean
         for regressor, above in self.regressions:
             before, prior = self._fitted(state, regressor, above), above.precision(state)
-            new = regressor.draw(
-                rng, above.rows(state), residuals, self.precision(state), prior, above.mean(state)
-            )
+            given = above.rows(state), residuals, self.precision(state), prior, above.mean(state)
+            if self.field and self._is_apart:
+                new = regressor.draw_apart(rng, partial(self.field.times, state), *given)
+            elif self.field:
+                weighted = self.field.times(state, regressor.features)
+                new = Regressor(regressor.features, weighted).draw(rng, *given)
+            else:
+                new = regressor.draw(rng, *given)
             state[above.name] = new.reshape(above._shape)
             residuals += before - self._fitted(state, regressor, above)
+        if self.field:
+            self.field.update(state, residuals, self.precision(state), rng)
+        for above in self._above:
             above.update_mean(state, rng)
-        if self._matrix is None:
-            state[f"{self.name}.squares"] = np.einsum("ik,ik->k", residuals, residuals)
-        else:
-            state[f"{self.name}.scatter"] = residuals.T @ residuals
+        if self._matrix is not None:
+            left, right = self._halves(state, residuals)
+            state[f"{self.name}.scatter"] = left.T @ right
+            return
+        squares = state[f"{self.name}.squares"] = self.squares(state, residuals)
+        for gamma in self._gammas:
+            others = self.precision(state) / state[gamma.name]
+            gamma.draw(state, rng, self.count / 2, others * squares / 2)
 
     def record_squares(self, state: State) -> None:
         """Finish the statistics of `evidence`, here and above, once the matrices are drawn."""
         if self._matrix is not None:
             weighted = state[f"{self.name}.scatter"] * self._matrix.one(state)
             state[f"{self.name}.squares"] = weighted.sum(axis=0)
-        for _, above in self.regressions:
+        for above in self._above:
             above.record_squares(state)
 
     def all_evidence(self) -> list[TensorVariable]:
         """List `evidence`, here and above."""
         return [
             self.evidence,
-            *(term for _, above in self.regressions for term in above.all_evidence()),
+            *(term for above in self._above for term in above.all_evidence()),
         ]

@@ -17,6 +17,15 @@ def accept(rng: np.random.Generator, log_ratio: float) -> bool:
     return bool(log_ratio > -rng.standard_exponential())
 
 
+def draw_normals(
+    rng: np.random.Generator, precisions: np.ndarray, linear: np.ndarray
+) -> np.ndarray:
+    """Draw a stack of small multivariate normals, from their precisions and linear terms."""
+    roots = np.linalg.cholesky(precisions)
+    white = np.linalg.solve(roots, linear[..., None])
+    return np.linalg.solve(roots.mT, white + rng.standard_normal(white.shape))[..., 0]
+
+
 def random_step(rng: np.random.Generator, smallest: float, shape: Any = None) -> Any:
     """Draw a symmetric step of a size anywhere from `smallest` to one, which needs no tuning."""
     return min(smallest, 1.0) ** rng.random() * rng.standard_normal(shape)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from pymc_lowrank.inference.gibbs.gaussian import GaussianPrior
 from pymc_lowrank.inference.gibbs.regression import SideTargets
+from pymc_lowrank.inference.gibbs.residuals import Residual
 from pymc_lowrank.inference.gibbs.sides import SideUpdate
 from pymc_lowrank.inference.gibbs.spectrum import Spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
@@ -36,6 +38,20 @@ class Latent:
             if positions.min() < 0 or positions.max() >= size:
                 raise ValueError("row_index or col_index points outside the factors.")
         self.indexes = RowIndex(self.rows, self.cols, m), RowIndex(self.cols, self.rows, n)
+        self.residuals = [
+            Residual(
+                GaussianPrior(symbols, side.residual, start),
+                i,
+                (self.rows, self.cols),
+                self.indexes,
+            )
+            for i, side in enumerate(symbols.structure.sides)
+            if side.residual
+        ]
+        self.series = None
+        for residual in self.residuals:
+            times, series = (self.rows, self.cols)[:: -1 if residual.side else 1]
+            self.series = series, residual.field.places[times]
         terms = symbols.structure.extra
         self._extra = symbols.formula(sum(terms[1:], terms[0])) if terms else None
 
@@ -56,15 +72,18 @@ class Latent:
         for side, positions in zip(self.sides, (self.rows, self.cols), strict=True):
             if (offsets := side.offsets(state)) is not None:
                 z += offsets.take(positions)
+        for residual in self.residuals:
+            z += residual.at(state)
         return z if self._extra is None else z + self.extra(state)
 
     def targets(self, state: State, targets: Targets) -> list[SideTargets]:
-        """Put a family's targets in each side's order, allowing for the extra terms."""
+        """Put a family's targets in each side's order, less any extra terms but not residuals."""
         values, extra, correction = targets.values[:, 0], self.extra(state), targets.correction
         link = targets.link and link_table(targets.link.knots[0], targets.link.heights[0])
         values = values if extra is None or link else values - extra
         weights = None if targets.weights is None else targets.weights[:, 0]
-        hidden = targets.hidden if extra is None else None  # Its ranges are those of all of z.
+        # Its ranges are those of all of z.
+        hidden = targets.hidden if extra is None and not self.residuals else None
         arrays = values, weights, extra if link else None
 
         def corrected(z: np.ndarray) -> np.ndarray:

@@ -9,10 +9,10 @@ from pymc_lowrank.inference.gibbs.classes import Classes
 from pymc_lowrank.inference.gibbs.gaussian import GaussianPrior, Regressor, as_matrix, times
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.regression import ElementwiseRegression, PriorTerms, Regression
-from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, Spectrum
+from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.kernels import RowUpdate
-from pymc_lowrank.models.side_priors import BallFactors, GaussianFactors, MixtureFactors
+from pymc_lowrank.models.side_priors import MixtureFactors
 from pymc_lowrank.models.structure import MatchedSide
 
 
@@ -39,6 +39,14 @@ class SideUpdate:
         factors = other.factors(state)
         return factors * self.spectrum.value(state) if self.spectrum else factors
 
+    def rows(self, state: State) -> np.ndarray:
+        """Give what multiplies the `partners`, with any offsets last."""
+        factors, offsets = self._as_regressed(state), self.offsets(state)
+        return factors if offsets is None else np.column_stack([factors, offsets])
+
+    def _as_regressed(self, state: State) -> np.ndarray:
+        return self.factors(state)
+
     def assign(self, state: State, coordinates: np.ndarray) -> np.ndarray:
         """Set the `coordinates`, and return what each column had to be divided by."""
         self.store(state, coordinates)
@@ -47,6 +55,15 @@ class SideUpdate:
     def store(self, state: State, coordinates: np.ndarray) -> None:
         """Set the `coordinates` as they are."""
         state[self.variable] = coordinates
+
+    def log_prior(self, state: State) -> np.ndarray | None:
+        """Give each component's log density, up to a constant, if it can be stretched alone."""
+        return None
+
+    def stretch(self, state: State, sizes: np.ndarray) -> np.ndarray:
+        """Multiply each component by a size, and give the log Jacobian of each."""
+        self.store(state, (factors := self.factors(state)) * sizes)
+        return len(factors) * np.log(sizes)
 
     def is_symmetric(self, state: State) -> bool:
         """Tell whether the prior is the same after any entry changes its sign."""
@@ -101,6 +118,10 @@ class GaussianUpdate(SideUpdate):
     def is_symmetric(self, state: State) -> bool:
         """Tell independent entries around zero."""
         return self.prior.mean(state) is None and self.prior.precision(state).ndim == 1
+
+    def log_prior(self, state: State) -> np.ndarray | None:
+        """Give each component's log density, up to a constant, if they are independent."""
+        return self.prior.log_density(state)
 
     def under_prior(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """Give the factors, with their prior precision and mean."""
@@ -192,6 +213,9 @@ class BallUpdate(SideUpdate):
         """Give the other side's factors alone, since this side is drawn with the spectrum in it."""
         return other.factors(state)
 
+    def _as_regressed(self, state: State) -> np.ndarray:
+        return self.factors(state) * self.spectrum.value(state)
+
     def update(self, state: State, regression: Regression, rng: np.random.Generator) -> RowUpdate:
         """Draw d·u: within its ball by the paper's scheme, or freely under the scale mixture."""
         d = self.spectrum.value(state)
@@ -265,18 +289,3 @@ class FeaturedBallUpdate(BallUpdate):
                 fit = regression.draw(rng, *self.with_offset(state, own + mean, precision, mean))
                 own = self.store_offset(state, fit.rows) - mean
         return fit, np.concatenate([own, coefficients / self._coef_sd(state)])
-
-
-_UPDATES: dict[type, type[SideUpdate]] = {
-    BallFactors: BallUpdate,
-    GaussianFactors: GaussianUpdate,
-    MixtureFactors: MixtureUpdate,
-}
-
-
-def read_side(
-    symbols: Symbols, side: MatchedSide, start: State, spectrum: Spectrum | None
-) -> SideUpdate:
-    """Choose the updates for one side."""
-    kind = FeaturedBallUpdate if getattr(side.prior, "has_features", False) else None
-    return (kind or _UPDATES[type(side.prior)])(symbols, side, start, spectrum)

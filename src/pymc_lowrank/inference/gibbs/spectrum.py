@@ -84,6 +84,10 @@ class FreeSpectrum(Spectrum):
         """Tell whether the prior gives a spectrum any weight."""
         return bool(np.isfinite(self._prior(state, d[None])))
 
+    def log_prior(self, state: State) -> np.ndarray:
+        """Give the log prior of each entry if they are independent, or else of all."""
+        return self._prior.by_entry(state, state["d"][None])[0]
+
     def _density_and_shapes(self, state: State, size: Size) -> tuple[float, np.ndarray]:
         """Give the log prior, and Gamma shapes for which the mixture has its slope in log d."""
         density = self._prior(state, state["d"] * self._nudges)
@@ -137,6 +141,10 @@ class ExponentialSpectrum(FreeSpectrum):
     def allows(self, state: State, d: np.ndarray) -> bool:
         """Tell whether the prior gives a spectrum any weight."""
         return bool((d > 0).all())
+
+    def log_prior(self, state: State) -> np.ndarray:
+        """Give the log prior of each entry, up to a constant."""
+        return -self._rate(state) * state["d"]
 
     def _density_and_shapes(self, state: State, size: Size) -> tuple[float, np.ndarray]:
         slopes = -self._rate(state) * state["d"]

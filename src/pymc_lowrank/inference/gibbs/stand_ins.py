@@ -9,6 +9,7 @@ from pymc_lowrank.inference.gibbs.sides import (
     BallUpdate,
     FeaturedBallUpdate,
     GaussianUpdate,
+    MixtureUpdate,
     SideUpdate,
 )
 from pymc_lowrank.inference.gibbs.spectrum import ExponentialSpectrum, FreeSpectrum
@@ -61,8 +62,10 @@ class StandIns:
     @staticmethod
     def suits(rows: SideUpdate, cols: SideUpdate) -> bool:
         """Tell the pairs of priors that have stand-ins."""
+        if not isinstance(rows, GaussianUpdate | BallUpdate | MixtureUpdate):
+            return False
         if isinstance(cols, GaussianUpdate):
-            return not isinstance(rows, BallUpdate)
+            return not cols.spectrum
         is_plain = not any(isinstance(side, FeaturedBallUpdate) for side in (rows, cols))
         return isinstance(cols, BallUpdate) and isinstance(cols.spectrum, FreeSpectrum) and is_plain
 

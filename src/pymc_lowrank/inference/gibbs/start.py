@@ -3,11 +3,14 @@
 import numpy as np
 
 from pymc_lowrank.inference.gibbs.latent import Latent
+from pymc_lowrank.inference.gibbs.own_sides import OwnUpdate
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum
 from pymc_lowrank.inference.gibbs.sweep import Sweep
 from pymc_lowrank.inference.gibbs.symbols import State
+from pymc_lowrank.kernels.rotations import varimax
 
 _UNTANGLE_AT = (4, 8, 16, 32)
+_VARIMAX_ROWS, _VARIMAX_STEPS = 5000, 50
 
 
 def early_sweep(
@@ -20,14 +23,19 @@ def early_sweep(
             classes.cluster(
                 state, sweep.spectrum.value(state) if sweep.spectrum else np.ones(1), rng
             )
-        sweep.update_priors(state, rng)
+        # A residual that is still held at zero must not teach its prior.
+        (sweep.update_rates if sweep.latent.residuals else sweep.update_priors)(state, rng)
     sweep(state, rng, threads, progress)
 
 
 def break_ties(sweep: Sweep, state: State, rng: np.random.Generator) -> None:
     """Scatter offsets and noise weights that start all equal, or their spread would collapse."""
-    for prior in sweep.noise.priors.values():
-        if len(weights := state[prior.name]) > 1 and not np.ptp(weights):
+    for prior in sweep.gammas.values():
+        if (
+            prior is not sweep.rates
+            and len(weights := state[prior.name]) > 1
+            and not np.ptp(weights)
+        ):
             state[prior.name] = weights * np.exp(0.3 * rng.standard_normal(len(weights)))
     for offset in (side.offset for side in sweep.sides if side.offset):
         if len(values := state[offset.name]) > 1 and not np.ptp(values):
@@ -48,14 +56,25 @@ def untangle(latent: Latent, state: State) -> None:
     """Turn the factors to the singular vectors of their product, which leaves the fit as it is.
 
     A signal that is spread over many components keeps them all alive, for hundreds of sweeps.
+    Under a prior that may be sparse they are then turned by varimax. Bounded factors stay put.
     """
+    own = [side for side in latent.sides if isinstance(side, OwnUpdate)]
+    if not all(side.is_signed for side in own):
+        return
     left, right = (side.coordinates(state) for side in latent.sides)
     if latent.spectrum:
         left = left * latent.spectrum.value(state)
     (left, first), (right, second) = np.linalg.qr(left), np.linalg.qr(right)
     inner_left, values, inner_right = np.linalg.svd(first @ second.T)
     if len(values) == first.shape[1] and values[-1] > 0:
-        _assign(latent, state, left @ inner_left, values, right @ inner_right.T)
+        sides = [left @ inner_left, right @ inner_right.T]
+        if own:
+            i = latent.sides.index(own[-1])
+            loadings = sides[i] * values
+            turn = varimax(loadings[:: 1 + len(loadings) // _VARIMAX_ROWS], _VARIMAX_STEPS)
+            values = np.linalg.norm(loadings @ turn, axis=0)
+            sides[i], sides[1 - i] = loadings @ turn / values, sides[1 - i] @ turn
+        _assign(latent, state, sides[0], values, sides[1])
 
 
 def _assign(

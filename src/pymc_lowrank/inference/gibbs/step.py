@@ -18,8 +18,11 @@ from pymc_lowrank._checks import check_choice, check_count, check_counts
 from pymc_lowrank._threads import available_cores, single_threaded_blas, using_cores
 from pymc_lowrank.graphs.evaluation import start_point
 from pymc_lowrank.inference.gibbs import mcem, start
+from pymc_lowrank.inference.gibbs.laws import read_law
 from pymc_lowrank.inference.gibbs.sweep import Sweep
 from pymc_lowrank.inference.gibbs.symbols import Codec, Point, State, Symbols
+from pymc_lowrank.models.own_priors import OwnFactors
+from pymc_lowrank.models.side_priors import BallFactors
 from pymc_lowrank.models.structure import Structure, UnsupportedModelError, is_marked
 
 
@@ -96,7 +99,8 @@ class LowRankGibbs(BlockedStep):
         structure = _read(model, vars)
         if scheme == "elementwise" and (reason := structure.needs_blocks):
             raise UnsupportedModelError(f"the element-wise scheme has no update for {reason}")
-        if "d" in model.named_vars and structure.spectrum is None:
+        has_ball = any(isinstance(side.prior, BallFactors) for side in structure.sides)
+        if has_ball and structure.spectrum is None:
             scheme = "elementwise"  # the blocked scheme moves d, so it needs d's own density
         self.vars = [model.rvs_to_values[rv] for rv in structure.variables]
         self.sweeps, self.threads = sweeps, threads
@@ -159,7 +163,7 @@ class LowRankGibbs(BlockedStep):
         if invalid := [name for name, value in state.items() if not np.isfinite(value).all()]:
             raise ValueError(f"The starting value of {invalid[0]} is outside its prior's support.")
         start.break_ties(self._sweep, state, self.rng)
-        if not any(side.factors(state).any() for side in self._sweep.sides):
+        if not any(np.ptp(side.factors(state), axis=0).any() for side in self._sweep.sides):
             if self._estimated and not self.tune:
                 raise ValueError(
                     'hyperparameters="mcem" estimates while tuning, so it needs tune > 0.'
@@ -208,8 +212,11 @@ def _describe(structure: Structure, scheme: str, estimated: list[str]) -> dict[s
         sampled = "Metropolis" if route in walked else "slice"
         methods[rv] = "Monte Carlo EM" if rv.name in estimated else sampled
     for side in structure.sides:
+        methods |= dict.fromkeys(side.parents, "Metropolis")
         for rv in side.prior.variable, *(part.variable for part in side.gaussians):
             methods[rv] = inexact or f"{scheme} Gibbs"
+        if isinstance(side.prior, OwnFactors) and not read_law(side.prior):
+            methods[side.prior.variable] = "Metropolis on the rows' sufficient statistics"
     if structure.spectrum is not None and (inexact or structure.rate is None):
         methods[structure.spectrum] = "Metropolis" if inexact else "slice, with Metropolis on rows"
     return {rv.name: methods[rv] for rv in structure.variables}

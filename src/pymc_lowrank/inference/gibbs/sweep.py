@@ -1,11 +1,13 @@
 """One sweep over all the step's variables."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from pymc_lowrank import likelihoods
-from pymc_lowrank.inference.gibbs.augmentation import Augmentation
+from pymc_lowrank.inference.gibbs.augmentation import WARM_UP, Augmentation
+from pymc_lowrank.inference.gibbs.balance import rebalance
 from pymc_lowrank.inference.gibbs.collapse import Collapse
 from pymc_lowrank.inference.gibbs.flips import Flips
 from pymc_lowrank.inference.gibbs.gamma import BetaPrimePrior, read_gamma
@@ -13,7 +15,9 @@ from pymc_lowrank.inference.gibbs.gauge import move_gauge
 from pymc_lowrank.inference.gibbs.generic import accept
 from pymc_lowrank.inference.gibbs.hyperparameters import Hyperparameters
 from pymc_lowrank.inference.gibbs.latent import Latent
+from pymc_lowrank.inference.gibbs.neighbours import FieldUpdate
 from pymc_lowrank.inference.gibbs.noise import NoiseLevels
+from pymc_lowrank.inference.gibbs.own_sides import OwnUpdate
 from pymc_lowrank.inference.gibbs.regression import (
     CorrectedRegression,
     ElementwiseRegression,
@@ -21,13 +25,22 @@ from pymc_lowrank.inference.gibbs.regression import (
     Regression,
     SideTargets,
 )
+from pymc_lowrank.inference.gibbs.residuals import AbsorbingRegression, Residual
 from pymc_lowrank.inference.gibbs.shear import shear
-from pymc_lowrank.inference.gibbs.sides import BallUpdate, MixtureUpdate, read_side
+from pymc_lowrank.inference.gibbs.sides import (
+    BallUpdate,
+    FeaturedBallUpdate,
+    GaussianUpdate,
+    MixtureUpdate,
+    SideUpdate,
+)
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum, read_spectrum
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.gibbs.wishart import WishartPrecision
 from pymc_lowrank.likelihoods.checks import check_density
-from pymc_lowrank.models.structure import PRIORS
+from pymc_lowrank.models.own_priors import OwnFactors
+from pymc_lowrank.models.side_priors import BallFactors, GaussianFactors, MixtureFactors
+from pymc_lowrank.models.structure import PRIORS, MatchedSide
 
 # The shares of sweeps that update the noise weights, the hyperparameters and the shear. These mix
 # well given the factors, so updating them more often would gain little.
@@ -35,6 +48,26 @@ _NOISE_SHARE, _HYPERPARAMETER_SHARE, _SHEAR_SHARE = 0.25, 0.5, 0.5
 # The least noise of a variable, in its sds. With less, one row that breaks a total would be given
 # any factors and any noise to keep the total exact in the other rows.
 _VARIABLE_FLOOR = 0.01
+
+# The share of sweeps that stretch a side against d, or against the other side.
+_BALANCE_SHARE = 0.3
+# Early in tuning σ does not allow for the residual, which would be shrunk away without this.
+_EARLY_WEIGHT = 4.0
+
+
+_UPDATES: dict[type, type[SideUpdate]] = {
+    BallFactors: BallUpdate,
+    GaussianFactors: GaussianUpdate,
+    MixtureFactors: MixtureUpdate,
+    OwnFactors: OwnUpdate,
+}
+
+
+def _update_of(side: MatchedSide) -> type[SideUpdate]:
+    if any(part.field for part in side.gaussians):
+        return FieldUpdate
+    has_features = getattr(side.prior, "has_features", False)
+    return FeaturedBallUpdate if has_features else _UPDATES[type(side.prior)]
 
 
 class Sweep:
@@ -56,14 +89,23 @@ class Sweep:
     ) -> None:
         structure = symbols.structure
         self.spectrum = read_spectrum(symbols, start, frozen)
-        self.sides = [read_side(symbols, side, start, self.spectrum) for side in structure.sides]
+        self.sides = [
+            _update_of(own)(symbols, own, start, self.spectrum) for own in structure.sides
+        ]
         self.latent = Latent(symbols, self.sides, self.spectrum, start)
         self._gaussians = [prior for side in self.sides for prior in side.priors]
+        self._gaussians += [residual.prior for residual in self.latent.residuals]
+        for i, side in enumerate(self.sides):
+            if isinstance(side, FieldUpdate):
+                others = (own.field for own in self.latent.residuals if own.side == i)
+                side.divide(self.latent.indexes[i], others)
+        # Under the other priors, a move of their own keeps the two sides in balance.
+        self._stretched = [side for side in self.sides if isinstance(side, FieldUpdate | OwnUpdate)]
         self._wisharts = [
             WishartPrecision(symbols, *item, start) for item in structure.wisharts.items()
         ]
         self.gammas = {rv.name: read_gamma(symbols, rv, start) for rv in structure.gammas}
-        self._rates = self.gammas.get(getattr(structure.rate, "name", None))
+        self.rates = self.gammas.get(getattr(structure.rate, "name", None))
         evidence = [term for prior in self._gaussians for term in prior.all_evidence()]
         evidence += [prior.evidence for prior in self.gammas.values()]
         self._hyperparameters = [
@@ -90,6 +132,10 @@ class Sweep:
     ) -> None:
         """Update the state. `progress` is below one while a chain is tuned from its own start."""
         targets = self.likelihood.targets(state, rng, threads, progress)
+        # Early in tuning the residuals stay at zero, so that the factors explain all that they can.
+        is_early, residuals = progress < WARM_UP, self.latent.residuals
+        for residual in () if is_early else residuals:
+            self._update_residual(state, residual, targets[residual.side], False, rng, threads)
         for i, side in enumerate(self.sides):
             # The row kernel's sums give the conditional of d and that of the rows' noise levels.
             # Drawing either changes the sums that the other needs, so only one is drawn.
@@ -97,7 +143,7 @@ class Sweep:
             rescale &= not (targets[i].correction and i == 0)  # costly, so once a sweep
             if rescale and self.noise.is_conjugate and side.dim in self.noise.priors:
                 rescale = rng.random() > _NOISE_SHARE
-            squares = self._update_side(state, i, targets[i], rescale, rng, threads)
+            squares = self._update_side(state, i, targets[i], rescale, rng, threads, is_early)
         if self.noise.is_conjugate:
             self.noise.update_scale(state, squares, rng)
         if targets[0].finish:
@@ -110,7 +156,14 @@ class Sweep:
         self._flips(state, rng)
         if self._shears and len(state["d"]) > 1 and rng.random() < _SHEAR_SHARE:
             shear(self.latent, state, rng)
+        for side in self._stretched:
+            if rng.random() < _BALANCE_SHARE:
+                rebalance(self.latent, side, state, rng)
+        for residual in residuals if is_early else ():
+            self._update_residual(state, residual, targets[residual.side], True, rng, threads)
         self.update_priors(state, rng)
+        for name in (residual.prior.name for residual in residuals if is_early):
+            state[name] = np.zeros_like(state[name])
 
     @property
     def floor(self) -> float:
@@ -121,6 +174,9 @@ class Sweep:
 
     def update_priors(self, state: State, rng: np.random.Generator) -> None:
         """Draw everything that lies above the rows, the spectrum and the noise weights."""
+        for side in self.sides:
+            if isinstance(side, OwnUpdate):
+                side.update_parents(state, rng)
         for prior in self._gaussians:
             prior.update_mean(state, rng)
         for wishart in self._wisharts:
@@ -137,8 +193,43 @@ class Sweep:
 
     def update_rates(self, state: State, rng: np.random.Generator) -> None:
         """Draw the adaptive model's γ, if this is one."""
-        if self._rates:
-            self._rates.draw(state, rng, 1, state["d"])
+        if self.rates:
+            self.rates.draw(state, rng, 1, state["d"])
+
+    def _regression_of(
+        self,
+        state: State,
+        i: int,
+        targets: SideTargets,
+        residuals: list[Residual],
+        threads: int | None,
+    ) -> Regression:
+        """Set up one side's regression on the targets less some `residuals`."""
+        side, other = self.sides[i], self.sides[1 - i]
+        variance, weights, partner_weights = 1.0, None, None
+        if self.noise.is_conjugate:
+            variance = self.noise.sigma(state) ** 2
+            weights, partner_weights = (self.noise.weights(state, s.dim) for s in (side, other))
+        for residual in residuals:
+            targets = replace(targets, values=targets.values - residual.at(state, i))
+        kind = CorrectedRegression if targets.correction else self._regression
+        return (LinkedRegression if targets.link else kind)(
+            self.latent.indexes[i], targets, side.partners(state, other), other.offsets(state),
+            (1.0 if weights is None else weights) / variance, partner_weights, threads,
+        )  # fmt: skip
+
+    def _update_residual(
+        self, state: State, residual: Residual, targets: SideTargets, is_early: bool,
+        rng: np.random.Generator, threads: int | None,
+    ) -> None:  # fmt: skip
+        others = [own for own in self.latent.residuals if own is not residual]
+        regression = self._regression_of(state, residual.side, targets, others, threads)
+        if is_early:
+            regression.row_weights = regression.row_weights * _EARLY_WEIGHT
+        residual.draw_series(state, regression, self.sides[residual.side].rows(state), rng)
+        is_field = isinstance(self.sides[1 - residual.side], FieldUpdate)
+        if self._regression is Regression and not (is_early or is_field):
+            residual.trade(state, self.latent, rng, threads)
 
     def _update_side(
         self,
@@ -148,18 +239,20 @@ class Sweep:
         rescale: bool,
         rng: np.random.Generator,
         threads: int | None,
+        is_early: bool = False,
     ) -> float:
         """Draw one side; return the squared error, weighted by all but σ."""
-        side, other, index = self.sides[i], self.sides[1 - i], self.latent.indexes[i]
-        variance, weights, partner_weights = 1.0, None, None
+        side, index = self.sides[i], self.latent.indexes[i]
+        residuals = [] if is_early else self.latent.residuals
+        can_absorb = isinstance(side, FieldUpdate) and self._regression is Regression
+        absorbed = [own for own in residuals if own.side == i and can_absorb]
+        others = [own for own in residuals if own not in absorbed]
+        regression = self._regression_of(state, i, targets, others, threads)
+        if absorbed:
+            regression = AbsorbingRegression(**vars(regression), residual=absorbed[0], state=state)
+        variance, weights, partner_weights = 1.0, None, regression.partner_weights
         if self.noise.is_conjugate:
-            variance = self.noise.sigma(state) ** 2
-            weights, partner_weights = (self.noise.weights(state, s.dim) for s in (side, other))
-        kind = CorrectedRegression if targets.correction else self._regression
-        regression = (LinkedRegression if targets.link else kind)(
-            index, targets, side.partners(state, other), other.offsets(state),
-            (1.0 if weights is None else weights) / variance, partner_weights, threads,
-        )  # fmt: skip
+            variance, weights = self.noise.sigma(state) ** 2, self.noise.weights(state, side.dim)
         fit = side.update(state, regression, rng)
         floor = self.floor * index.counts
         squares = fit.squares + (

@@ -20,6 +20,7 @@ class WishartPrecision:
     ) -> None:
         self.name, self._users = rv.name, [user.variable.name for user in users]
         self._count = sum(len(np.atleast_2d(start[name])) for name in self._users)
+        self._count -= sum(u.field.start.rows for u in users if u.field and u.field.start)
         freedom, root = parameters(rv)
         scales = (user.scale for user in users)
         self._parameters = symbols.formula(freedom, pt.linalg.inv(root @ root.T), *scales)

@@ -25,7 +25,7 @@ def is_narrow(posterior: Posterior, prior: RowPrior) -> bool:
     return (
         has_hidden
         and prior.axis == ROW
-        and not prior.has_features
+        and not (prior.has_features or prior.is_entry_wise)
         and posterior.shape[1] <= MOST_COLUMNS
     )
 

@@ -8,30 +8,50 @@ import xarray as xr
 
 from pymc_lowrank.kernels.marginal import bordered_priors
 from pymc_lowrank.models.formulas import Axis
+from pymc_lowrank.models.own_priors import CONSTRAINED, ENTRY_WISE
+from pymc_lowrank.models.side_priors import IN_TIME
+from pymc_lowrank.results.fold_in.residuals import as_noise
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.trace import ALL
+
+
+def _spread(rows: np.ndarray) -> np.ndarray:
+    """Give a square root of the rows' covariance under each draw."""
+    gaps = rows - rows.mean(axis=1, keepdims=True)
+    values, vectors = np.linalg.eigh(gaps.mT @ gaps / gaps.shape[1])
+    return vectors * np.sqrt(values.clip(0))[:, None]
 
 
 class RowPrior:
     """Under each draw, a new row is its `mean` plus `colour` of standard normal coordinates.
 
-    A row's last coordinate is its offset, if the model has offsets. Under a mixture the factors'
-    coordinates are not standard, but follow the `classes`.
+    A row's last coordinate is its offset, if the model has offsets. Unless the prior `is_gaussian`,
+    the factors' coordinates are the factors themselves.
     """
 
     def __init__(self, trace: Posterior, axis: Axis) -> None:
-        self.trace, self.axis = trace, axis
+        self.trace, self.axis = trace, axis = as_noise(trace, axis), axis
+        kind = trace.description.sides[axis.dim]
+        if kind == CONSTRAINED:
+            raise ValueError(
+                f"A constraint joins the entries of each {axis.dim} of {axis.factors}, and a trace "
+                f"cannot put it on a new {axis.dim}. Add those to the table, and fit again."
+            )
+        self._is_in_time, self.is_entry_wise = kind.endswith(IN_TIME), kind == ENTRY_WISE
         self.rank = trace.truncation
         self.has_offset = f"{axis.dim}_offset" in trace
         self.has_noise = f"{axis.dim}_noise" in trace
         self.has_features = f"{axis.dim}_features" in trace
         self.has_classes = f"{axis.factors}_class_weights" in trace
+        self.is_gaussian = not (self.has_classes or self.is_entry_wise)
         self.size = self.rank + self.has_offset
         known = trace.constant(f"{axis.dim}_features") if self.has_features else None
         self.root = self._factor_root(known)
         # Divided by this, the kernel's own offset is a standard coordinate.
         self.offset_sd = np.ones((trace.samples, 1))
-        if self.has_offset:
+        if self.has_offset and self._is_in_time:
+            self.offset_sd = self._read(f"{axis.dim}_offset", ALL).std(axis=1, keepdims=True)
+        elif self.has_offset:
             self.offset_sd = self._read(f"{axis.dim}_offset_sd", ALL)[:, None]
         scales = (trace.values("d") if "d" in trace else 1) / self.offset_sd
         scales = scales[..., None] if self.root.ndim == 3 else scales
@@ -52,8 +72,10 @@ class RowPrior:
     def _factor_root(self, features: np.ndarray | None) -> np.ndarray:
         """Return a square root of each draw's covariance: a matrix, or else a diagonal."""
         name = self.axis.factors
-        if self.has_classes:  # Their priors are on the factors as they are.
+        if not self.is_gaussian:  # Such priors are on the factors as they are.
             return np.ones((self.trace.samples, self.rank))
+        if self._is_in_time:  # A new time has no place among the others, and is like any of them.
+            return np.concatenate([_spread(self._read(name, own)) for own in self.trace.blocks()])
         if f"{name}_precision" in self.trace:
             return np.linalg.inv(np.linalg.cholesky(self._read(f"{name}_precision", ALL))).mT
         # The ball has no prior for one more row. Its rows are close to independent normals.
@@ -65,6 +87,9 @@ class RowPrior:
 
     def _regression(self, name: str, features: np.ndarray | None, draws: slice) -> np.ndarray:
         """Return the prior mean of factors or offsets, as samples x rows x coordinates."""
+        if self._is_in_time:
+            means = [self._read(name, own).mean(axis=1) for own in self.trace.blocks()]
+            return np.concatenate(means).reshape(self.trace.samples, 1, -1)
         mean = np.zeros((1, 1, 1))
         if f"{name}_mean" in self.trace:
             shared = self._read(f"{name}_mean", draws)

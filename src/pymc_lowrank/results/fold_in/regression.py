@@ -97,18 +97,19 @@ class Regressions:
 
         Also returns each row's weighted sum of squared residuals, without `row_weights`.
         """
-        update = solve_rows(
-            self._index,
-            ((targets - self._base) / self._offset_sd).ravel(),
-            self._design.reshape(-1, self._design.shape[-1]),
-            self._identity,
-            row_weights=row_weights.ravel(),
-            cell_weights=(weights * self._offset_sd**2).ravel(),
-            rng=rng,
-            exact=exact,
-            threads=1,  # threads are used across blocks of draws
-        )
+        index, values, design, terms = self._arguments(targets, weights, row_weights)
+        update = solve_rows(index, values, design, self._identity, rng=rng, exact=exact, **terms)
         return update.rows.reshape(*self.shape, -1), update.squares.reshape(self.shape)
+
+    def _arguments(self, targets: np.ndarray, weights: np.ndarray, row_weights: np.ndarray) -> Any:
+        """Give the kernel's index, targets and partners, and then its options."""
+        terms = {
+            "row_weights": row_weights.ravel(),
+            "cell_weights": (weights * self._offset_sd**2).ravel(),
+            "threads": 1,  # threads are used across blocks of draws
+        }
+        scaled = ((targets - self._base) / self._offset_sd).ravel()
+        return self._index, scaled, self._design.reshape(-1, self._design.shape[-1]), terms
 
     def row_sums(self, values: np.ndarray) -> np.ndarray:
         """Add up each row's cells."""

@@ -24,9 +24,11 @@ from pymc_lowrank.models.formulas import ROW, Axis
 from pymc_lowrank.results.extra import Extra
 from pymc_lowrank.results.fold_in import moves, narrow, noise
 from pymc_lowrank.results.fold_in.columns import with_new_columns
+from pymc_lowrank.results.fold_in.entries import EntryRegressions
 from pymc_lowrank.results.fold_in.narrow import NarrowChains, is_narrow
 from pymc_lowrank.results.fold_in.prior import RowPrior
 from pymc_lowrank.results.fold_in.regression import ClassRegressions, Regressions
+from pymc_lowrank.results.fold_in.residuals import as_noise
 from pymc_lowrank.results.posterior import Posterior
 
 # Numbers held at once for one block of draws.
@@ -69,7 +71,7 @@ def fold_in(
         Make each row's result depend on that row alone. Where the likelihood is conjugate, that is
         each draw's conditional mean, which is good for nothing but means.
     """
-    is_row = prior.axis == ROW
+    is_row, posterior = prior.axis == ROW, as_noise(posterior, prior.axis)
     posterior = (
         posterior.replace({}, new)
         if is_row
@@ -140,7 +142,7 @@ class _NewRows:
                 self._rows, self._partners, posterior.values(SHARE).mean()
             )
 
-        self._is_gaussian = posterior.family.targets == "data" and not prior.has_classes
+        self._is_gaussian = posterior.family.targets == "data" and prior.is_gaussian
         self.is_conjugate = (
             self._is_gaussian and ((lower < self._values) & (self._values < upper)).all()
         )
@@ -154,7 +156,7 @@ class _NewRows:
     def draws_in_a_block(self) -> int:
         (samples, count, size), cells = self.drawn.shape, len(self._rows)
         footprint = 4 * cells + (count + min(cells, self._width)) * size
-        footprint += self._prior.has_classes * count * (size**2 + 2 * self._width)
+        footprint += (not self._prior.is_gaussian) * count * (size**2 + 2 * self._width)
         # An even number of blocks, whatever the machine, so that a seed gives one answer.
         return ceil(samples / (2 * ceil(samples * footprint / (2 * _BLOCK))))
 
@@ -165,7 +167,8 @@ class _NewRows:
         """Set up the new rows from `first` up to `last`."""
         part, mean = self._cells(first, last), self.drawn[draws, first:last]
         known = np.zeros((len(mean), 1)) if self._shifts is None else self._shifts[draws, part]
-        kind = ClassRegressions if self._prior.has_classes else Regressions
+        other = ClassRegressions if self._prior.has_classes else EntryRegressions
+        kind = Regressions if self._prior.is_gaussian else other
         return kind(self._prior, mean, self._rows[part] - first, self._partners[part], known, draws)
 
     def start_noise(self, rng: np.random.Generator) -> None:
@@ -199,7 +202,7 @@ class _NewRows:
         if self.narrow:
             cells = self._rows[part] - first, self._cols[part], self._x[part]
             white, self.precisions[own] = self.narrow(rng, draws, cells, last - first, self._sweeps)
-        elif part.start == part.stop and not prior.has_classes:
+        elif part.start == part.stop and prior.is_gaussian:
             white = _antithetic(rng, self.drawn[own].shape) * (not is_mean)
         else:
             problem, distribution = (

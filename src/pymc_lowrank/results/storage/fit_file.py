@@ -20,7 +20,7 @@ from pymc_lowrank.results.storage.streams import Reader, Writer
 
 type FilePath = str | os.PathLike[str]
 
-FORMAT = 4
+FORMAT = 5
 _FIRST_WITH_CHECKSUM = 2
 _FORMAT_ATTRIBUTE = "pymc_lowrank_format"
 _OWN_GROUP = "pymc_lowrank"

@@ -62,11 +62,20 @@ def _record_treatment(groups: Groups, options: dict[str, Any]) -> None:
             groups[name] = plain_data.pack(state)
 
 
+def _record_no_time(groups: Groups, options: dict[str, Any]) -> None:
+    """Up to format 4, no side was taken to be in time."""
+    for name in ("/sampler_state", "/larger_run/sampler_state"):
+        if name in groups and (state := plain_data.unpack(groups[name]))["defaults"]:
+            state["defaults"]["time"] = None
+            groups[name] = plain_data.pack(state)
+
+
 # Each changes the groups and options of one format, in place, into those of the next.
 _STEPS: dict[int, Callable[[Groups, dict[str, Any]], None]] = {
     1: _record_defaults,
     2: _drop_traits,
     3: _record_treatment,
+    4: _record_no_time,
 }
 
 

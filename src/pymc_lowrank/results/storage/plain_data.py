@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import sparse
 
 from pymc_lowrank.results.storage.calendars import (
     in_zone,
@@ -86,6 +87,9 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
             return tagged("variable", name)
         case np.ndarray():
             return tagged("array", value.ravel().tolist(), value.dtype.str, value.shape)
+        case sparse.sparray() | sparse.spmatrix():
+            entries = sparse.coo_array(value)
+            return tagged("sparse", entries.data, entries.coords, entries.shape)
         case np.dtype():
             return tagged("dtype", value.str)
         case pd.Series():
@@ -172,6 +176,8 @@ def _decode(node: dict, packed: xr.Dataset) -> Any:
             return packed[name].values
         case "array", [items, dtype, shape]:
             return np.fromiter(items, dtype, len(items)).reshape(shape)
+        case "sparse", [values, positions, shape]:
+            return sparse.coo_array((values, positions), shape)
         case "dtype", [name]:
             return np.dtype(name)
         case "series", [values, index]:
