@@ -88,8 +88,12 @@ def test_a_term_that_is_the_same_in_every_cell_is_predicted_without_being_passed
 
 
 def test_nuts_takes_a_model_whose_factors_the_step_does_not_know(caplog):
+    def tied(name, mean, sd, dims):
+        factors = pm.Laplace(name, mean, sd, dims=dims)
+        pm.Potential("tie", -(factors.mean() ** 2))
+
     with caplog.at_level("INFO", "pymc.lowrank"):
-        fit = short(plain(lambda z: z, pm.Laplace), chains=1)
+        fit = short(plain(lambda z: z, tied), chains=1)
     assert "NUTS samples this model" in caplog.text and "diverging" in fit.idata["sample_stats"]
     errors = fit.predict(*BASE.cell_labels)["mean"] - BASE.values
     assert errors.std() < 0.4 < BASE.values.std()

@@ -58,7 +58,7 @@ def test_pymc_keeps_what_the_step_does_not_recognise():
 def test_factors_with_an_unknown_prior_go_to_nuts():
     with pm.Model() as model:
         cells = models.Cells(DATA.train, 2)
-        pm.Laplace("U", 0, 1, dims=("row", "component"))
+        pm.ZeroSumNormal("U", dims=("component", "row"))  # which joins the rows
         pm.Normal("V", dims=("col", "component"))
         cells.observe(cells.product())
     assert set(assigned(model).values()) == {"nuts"}
@@ -66,11 +66,14 @@ def test_factors_with_an_unknown_prior_go_to_nuts():
         LowRankGibbs(model=model)
 
 
-def test_a_term_added_to_the_factors_later_is_refused_and_not_ignored():
+def test_a_term_added_to_the_factors_later_is_obeyed_or_refused():
     with models.pmf(DATA.train, 2) as model:
-        pm.Potential("smooth", -(model["U"] ** 4).sum())
-        with pytest.raises(ValueError, match=r"U must .* enters only the product"):
+        pm.Potential("smooth", -(model["U"].sum(axis=0) ** 4).sum())
+        with pytest.raises(ValueError, match=r"U must .* rows are independent"):
             LowRankGibbs()
+    with models.pmf(DATA.train, 2) as model:
+        pm.Potential("cap", pm.math.switch(model["U"] < 0.5, 0, -np.inf))
+    assert 0.4 < run(model)["U"].max() < 0.5
 
 
 def test_a_term_added_to_the_spectrum_later_is_obeyed():

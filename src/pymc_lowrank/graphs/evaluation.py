@@ -20,10 +20,13 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.raise_op import Assert
 from pytensor.tensor import TensorType
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.math import Dot, Max, Sum
+from scipy import linalg
 
 type Values = Mapping[Any, Any]
 
@@ -104,6 +107,20 @@ class Formula:
         return self(given)[0]
 
 
+def _reduce(function: np.ufunc, axes: Any, value: Any) -> Any:
+    # NumPy is slow along a short last axis, such as that of a mixture's components.
+    if np.size(value) > 1000 and axes == (value.ndim - 1,) and 1 < value.shape[-1] <= 4:
+        return reduce(function, np.moveaxis(value, -1, 0))
+    return function.reduce(value, axis=axes)
+
+
+def _solve_each(op: SolveTriangular, matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Solve one triangular system for many vectors in one call."""
+    options = {"lower": op.lower, "unit_diagonal": op.unit_diagonal, "check_finite": False}
+    square, flat = matrix.reshape(matrix.shape[-2:]), vectors.reshape(-1, vectors.shape[-1])
+    return linalg.solve_triangular(square, flat.T, **options).T.reshape(vectors.shape)
+
+
 def _direct(node: Apply) -> Callable[..., Any] | None:
     """Find the NumPy function for a node with one output, if it has one."""
     op, dtype = node.op, getattr(node.outputs[0], "dtype", None)
@@ -118,8 +135,16 @@ def _direct(node: Apply) -> Callable[..., Any] | None:
         return lambda value: value.transpose(order)[index]
     if isinstance(op, ViewOp):
         return lambda value: value
+    # PyMC gives a multivariate random walk a false check of a length that it never uses.
+    if isinstance(op, Assert) and op.msg.startswith("support_shape"):
+        return lambda value, *_: value
     if isinstance(op, Sum) and node.inputs[0].dtype == dtype:
-        return partial(np.add.reduce, axis=op.axis)
+        return partial(_reduce, np.add, op.axis)
+    if isinstance(op, Max):
+        return partial(_reduce, np.maximum, op.axis)
+    if isinstance(op, Blockwise) and isinstance(op.core_op, SolveTriangular):
+        is_shared = all(node.inputs[0].type.broadcastable[:-2])
+        return partial(_solve_each, op.core_op) if is_shared and op.core_op.b_ndim == 1 else None
     if isinstance(getattr(op, "core_op", op), Dot):
         return np.matmul
     if not isinstance(op, Elemwise) or len(node.outputs) > 1:

@@ -17,6 +17,8 @@ from pymc_lowrank.kernels.scratch import scratch
 from pymc_lowrank.kernels.truncated import draw_truncated
 
 _kernel = cached_njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+# Without reference counts, which would cost more than the arithmetic.
+_inner = cached_njit(nogil=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
 
 
 class Options(NamedTuple):
@@ -88,12 +90,12 @@ def _describe(
         squares[row] = total
 
 
-@_kernel
+@_inner
 def _pick(rng: np.random.Generator, scores: np.ndarray, factors: np.ndarray) -> int:
     """Choose in proportion to `factors` times the exponentials of `scores`, which are spoiled."""
     best, total = -math.inf, 0.0
-    for score in scores:
-        best = score if score > best else best
+    for m in range(scores.size):
+        best = scores[m] if scores[m] > best else best
     for m in range(scores.size):
         if scores[m] > best - 40:  # which is false for NaN
             total += factors[m] * (math.exp(scores[m] - best) if scores[m] < best else 1.0)
@@ -105,57 +107,74 @@ def _pick(rng: np.random.Generator, scores: np.ndarray, factors: np.ndarray) -> 
     return -1
 
 
-@_kernel
+@_inner
+def _weigh_normals(
+    options: np.ndarray, entry: tuple, given: tuple, scores: np.ndarray, factors: np.ndarray
+) -> None:
+    """Find the evidence for each of an entry's normals, with the entry integrated out."""
+    (group, k), (slope, curvature, lower, upper) = entry, given
+    for m in range(scores.size):
+        factors[m] = sd = 1 / math.sqrt(curvature + options[2, group, k, m])
+        white = (slope + options[1, group, k, m]) * sd
+        scores[m] = options[0, group, k, m] + white * white / 2
+        if lower > -math.inf or upper < math.inf:
+            low, high = (lower / sd - white) * 0.5**0.5, (upper / sd - white) * 0.5**0.5
+            scores[m] += math.log(math.erfc(low) - math.erfc(high) + 1e-300)
+
+
+@_inner
 def _scan(
     rng: np.random.Generator, span: tuple, grams: np.ndarray, weights: np.ndarray, prior: tuple,
-    scans: int, rows: np.ndarray, chosen: np.ndarray,
+    scans: int, buffers: tuple, outputs: tuple,
 ) -> None:  # fmt: skip
     table, bounds, offset_precision, offset_pull = prior
+    (scores, factors, slopes), (rows, chosen) = buffers, outputs
     (count, size), (_, groups, rank, choices) = rows.shape, table.shape
-    scores, factors, current = np.empty(choices), np.ones(choices), np.empty(size + 1)
+    width = np.uint64(size)
     for row in range(span[0], span[1]):
         group, limits = row * groups // count, row * bounds.shape[1] // count
-        current[:size], current[size] = rows[row], -1.0
-        for _ in range(scans):
-            backwards = rng.random() < 0.5  # which makes the scan reversible
-            for turn in range(size):
-                k = size - 1 - turn if backwards else turn
-                line, old, slope = grams[row, k], current[k], 0.0
-                current[k] = 0.0
-                for other in range(size + 1):
-                    slope -= line[other] * current[other]
-                slope, curvature = weights[row] * slope, weights[row] * line[k]
-                lower, upper, m = -math.inf, math.inf, 0
+        # The gradient of the row's log likelihood, over its weight, is kept up to date.
+        for other in range(width):
+            slopes[other] = grams[row, size, other]
+        for k in range(size):
+            value = rows[row, k]
+            for other in range(width):
+                slopes[other] -= value * grams[row, k, other]
+        for turn in range(scans * size):
+            if turn % size == 0:  # Either way at random, which makes the scan reversible.
+                backwards = rng.random() < 0.5
+                k = size if backwards else -1
+            k += -1 if backwards else 1
+            old, curvature = rows[row, k], weights[row] * grams[row, k, k]
+            slope, lower, upper = weights[row] * slopes[k] + curvature * old, -math.inf, math.inf
+            if k < rank and len(table) == 2:
+                for m in range(choices):
+                    value = table[1, group, k, m]
+                    scores[m] = table[0, group, k, m] + value * (slope - curvature * value / 2)
+                m = _pick(rng, scores, factors)
+                value = old if m < 0 else table[1, group, k, m]
+            else:
                 if k == rank:
                     slope, curvature = slope + offset_pull[row], curvature + offset_precision
-                elif len(table) == 2:
-                    for m in range(choices):
-                        value = table[1, group, k, m]
-                        scores[m] = table[0, group, k, m] + value * (slope - curvature * value / 2)
-                    m = _pick(rng, scores, factors)
-                    current[k] = old if m < 0 else table[1, group, k, m]
-                    continue
                 else:
-                    lower, upper = bounds[0, limits, k], bounds[1, limits, k]
-                    for m in range(choices if choices > 1 else 0):
-                        factors[m] = sd = 1 / math.sqrt(curvature + table[2, group, k, m])
-                        white = (slope + table[1, group, k, m]) * sd
-                        scores[m] = table[0, group, k, m] + white * white / 2
-                        if lower > -math.inf or upper < math.inf:
-                            low, high = (
-                                (lower / sd - white) * 0.5**0.5,
-                                (upper / sd - white) * 0.5**0.5,
-                            )
-                            scores[m] += math.log(math.erfc(low) - math.erfc(high) + 1e-300)
-                    chosen[row, k] = m = max(_pick(rng, scores, factors), 0) if choices > 1 else 0
+                    lower, upper, m = bounds[0, limits, k], bounds[1, limits, k], 0
+                    if choices > 1:
+                        given = slope, curvature, lower, upper
+                        _weigh_normals(table, (group, k), given, scores, factors)
+                        chosen[row, k] = m = max(_pick(rng, scores, factors), 0)
                     slope += table[1, group, k, m]
                     curvature += table[2, group, k, m]
                 if curvature < 1e-200:  # an exponential prior, and no data
-                    current[k] = lower + rng.standard_exponential() / -slope
+                    value = lower + rng.standard_exponential() / -slope
+                elif lower == -math.inf and upper == math.inf:
+                    value = slope / curvature + rng.standard_normal() / math.sqrt(curvature)
                 else:
-                    sd = 1 / math.sqrt(curvature)
-                    current[k] = draw_truncated(rng, slope * sd * sd, sd, lower, upper)
-        rows[row] = current[:size]
+                    value = draw_truncated(
+                        rng, slope / curvature, 1 / math.sqrt(curvature), lower, upper
+                    )
+            rows[row, k], step = value, value - old
+            for other in range(width):
+                slopes[other] -= step * grams[row, k, other]
 
 
 class RowStatistics:
@@ -240,6 +259,7 @@ class RowStatistics:
         sources = [*map(np.random.default_rng, rng.integers(2**63, size=len(self._spans)))]
 
         def work(chunk: int) -> None:
+            buffers = np.empty(table.shape[3]), np.ones(table.shape[3]), np.empty(rows.shape[1])
             _scan(
                 sources[chunk],
                 self._spans[chunk],
@@ -247,8 +267,8 @@ class RowStatistics:
                 self.weights,
                 prior,
                 scans,
-                rows,
-                chosen,
+                buffers,
+                (rows, chosen),
             )
 
         run_chunks(work, len(self._spans), self._threads)

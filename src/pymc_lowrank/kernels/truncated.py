@@ -35,7 +35,7 @@ def draw_truncated(
             value = mean + sd * rng.standard_normal()
             if lower <= value <= upper:
                 return sign * value
-    rate = near / 2 + math.hypot(near / 2, 1.0)
+    rate = near / 2 + (math.sqrt(near * near / 4 + 1) if near < 1e100 else near / 2)
     while True:
         # Measured from the bound, which keeps its digits however far away the mean is.
         step = rng.standard_exponential() / rate

@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
-from pymc_lowrank import likelihoods
+from pymc_lowrank import _memory, likelihoods
 from pymc_lowrank._checks import check_choice, check_count
 from pymc_lowrank.data import joins
 from pymc_lowrank.data.kinds import SHARED
@@ -31,6 +31,8 @@ from pymc_lowrank.models.precision import require_double_precision
 from pymc_lowrank.models.priors import Prior
 
 NOISES = {"shared": (), "row": ("row",), "col": ("col",), "both": ("row", "col")}
+# The work arrays of two chains, for each cell of a residual.
+_RESIDUAL_BYTES = 200
 
 
 class Cells(Parts):
@@ -258,6 +260,11 @@ class Cells(Parts):
         # A residual has a value in every cell, so its size must stay near that of the data.
         is_dense = len(data) >= SPARSEST * data.shape[0] * data.shape[1]
         if is_dense and self.family.has_exact_targets():
+            _memory.require(
+                _RESIDUAL_BYTES * len(self.time) * data.shape[0] * data.shape[1],
+                f"A residual in each of {data.shape[0]:,} x {data.shape[1]:,} cells",
+                "Pass `time=None`, or fit fewer series at a time.",
+            )
             for dim in self.time:
                 ordering.residual(self, dim, "row" if dim == "col" else "col")
                 terms.append(formulas.residual(self.model, dim))

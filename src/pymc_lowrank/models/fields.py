@@ -36,7 +36,7 @@ def order_of(earlier: np.ndarray) -> np.ndarray:
         raise ValueError("In `lags`, a point is among its own predecessors.") from None
 
 
-class _Colour(Op):
+class _Colouring(Op):
     """Turns white noise into a field whose `tau` is one. A subclass has the `colour` itself."""
 
     __props__ = ()
@@ -48,7 +48,7 @@ class _Colour(Op):
         outputs[0][0] = self.colour(*inputs)
 
 
-class _Unwind(_Colour):
+class _Unwind(_Colouring):
     @staticmethod
     def colour(noise: np.ndarray, rho: Any, earlier: Any, weights: Any) -> np.ndarray:
         values = np.array(noise / np.sqrt(weights)[:, None], order="C")
@@ -56,7 +56,7 @@ class _Unwind(_Colour):
         return values
 
 
-class _Spread(_Colour):
+class _Spread(_Colouring):
     @staticmethod
     def colour(noise: np.ndarray, alpha: Any, edges: Any, weights: Any, _: Any) -> np.ndarray:
         links = Graph(edges, weights, len(noise)).matrix()
@@ -70,7 +70,7 @@ class _Spread(_Colour):
 class FieldRV(SymbolicRandomVariable):
     """A field, with the inputs rng, zeros of its shape, mu and tau, and then those of its Q."""
 
-    colour: type[_Colour]
+    colour: type[_Colouring]
 
     @classmethod
     def rv_op(cls, *parameters: Any, size: Any = None) -> TensorVariable:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pymc_lowrank.data.seasons import TIMES
+from pymc_lowrank.models.side_priors import IN_TIME
 from pymc_lowrank.results.posterior import Posterior
 
 _MOST_COLUMNS = 20
@@ -22,7 +23,8 @@ def facts(posterior: Posterior, options: dict[str, Any], rank: int) -> tuple[str
     found = {"model": ", ".join(map(str, model))}
     constants, order = posterior.idata["constant_data"].to_dataset(), []
     for dim, words in zip(TIMES["both"], ("rows", "columns"), strict=True):
-        if f"{dim}_lags" in constants:
+        is_used = described.sides[dim].endswith(IN_TIME) or f"{dim}_residual" in posterior
+        if is_used and f"{dim}_lags" in constants:
             lags = ", ".join(map(str, constants[f"{dim}_lag"].values))
             order.append(f"{words} in time, with lags {lags}")
         order += [f"{words} on a graph"] * (f"{dim}_edges" in constants)

@@ -15,7 +15,7 @@ from pymc_lowrank.models.own_priors import OwnFactors
 
 
 class Law(NamedTuple):
-    """A law's parameters, and one of two functions of their values, laid out as rows x components.
+    """A law's parameters, and one or both of two functions of their values as rows x components.
 
     `given_scales` takes a generator and the entries first. It draws any hidden scales, and gives
     the entries' means and precisions under them. `options` gives the kernel's table.
@@ -63,6 +63,23 @@ def _mixture(weights: Any, means: Any, sds: Any) -> Options:
     return Options.of_normals(np.log(weights), means, sds**-2.0)
 
 
+def _given_classes(
+    rng: np.random.Generator, values: Any, weights: Any, means: Any, sds: Any
+) -> tuple[Any, Any]:
+    # In single precision, with the classes first, so that NumPy works on whole vectors.
+    parts = np.broadcast_arrays(np.log(weights / sds), means, 1 / (sds * sds))
+    levels, means, precisions = (np.moveaxis(part, -1, 0).astype(np.float32, "C") for part in parts)
+    scores = levels - precisions / 2 * np.square(values.astype(np.float32) - means)
+    totals = np.exp(scores - scores.max(axis=0))
+    level = rng.random(values.shape, np.float32) * totals.sum(axis=0)
+    mean, precision = means[0], precisions[0]
+    for m in range(1, len(means)):
+        level -= totals[m - 1]
+        precision = np.where(level >= 0, precisions[m], precision)
+        mean = np.where(level >= 0, means[m], mean) if means.any() else mean
+    return mean, precision
+
+
 def _mixture_parameters(law: TensorVariable) -> list[TensorVariable] | None:
     weights, *components = parameters(law)
     if not all(isinstance(op_of(own), pm.Normal.rv_type) for own in components):
@@ -86,7 +103,8 @@ def read_law(prior: OwnFactors) -> Law | None:
         bounds = pt.maximum(lower, prior.bounds[0]), pt.minimum(upper, prior.bounds[1])
         return Law([mean, sd, *bounds], options=_truncated)
     if transform is None and isinstance(op, pm.Mixture.rv_type):
-        return ((found := _mixture_parameters(prior.law)) and Law(found, options=_mixture)) or None
+        found = _mixture_parameters(prior.law)
+        return Law(found, _given_classes, _mixture) if found else None
     for kind, function in (pm.Normal, _normal), (pm.Laplace, _laplace), (pm.StudentT, _student_t):
         if transform is None and isinstance(op, kind.rv_type):
             return Law(parameters(prior.law), function)

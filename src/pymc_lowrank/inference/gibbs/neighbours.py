@@ -37,6 +37,8 @@ class Neighbours:
 class FieldUpdate(SideUpdate):
     """Gaussian factors and offsets, of which either or both are a Markov field."""
 
+    share = 0.5
+
     def __init__(self, symbols: Symbols, side: MatchedSide, start: State, spectrum: Any) -> None:
         super().__init__(symbols, side, start, spectrum)
         self.prior = GaussianPrior(symbols, side.gaussians[0], start)

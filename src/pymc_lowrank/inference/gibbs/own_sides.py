@@ -13,13 +13,16 @@ from pymc_lowrank.inference.gibbs.sides import SideUpdate
 from pymc_lowrank.inference.gibbs.symbols import State, Symbols
 from pymc_lowrank.inference.gibbs.walks import Walk, summed_apart
 from pymc_lowrank.kernels import RowUpdate
+from pymc_lowrank.kernels.normals import standard_normals
 from pymc_lowrank.kernels.statistics import Options, RowStatistics
 from pymc_lowrank.models import formulas
 from pymc_lowrank.models.own_priors import OwnFactors
 from pymc_lowrank.models.structure import MatchedSide
 
-# The shares of sweeps that move the entries' own scales, and the variables above them.
-_LOCAL_SHARE, _PARENT_SHARE = 0.3, 0.25
+# Bounds on the share of sweeps that choose a scale or a class with the entry integrated out.
+_COLLAPSED_SHARES = 0.2, 0.8
+# Moves that evaluate the whole density get this many entries a sweep, within these shares of them.
+_ENTRIES, _LEAST_SHARE = 2000, 0.08
 # A density with no known law is evaluated at this many values of each entry, or of each row.
 _CANDIDATES = 4
 _SIZES = np.geomspace(1e-3, 1e3, 19)
@@ -78,6 +81,7 @@ class OwnUpdate(SideUpdate):
         total = summed_apart(terms, prior.value)[0]
         self._density = Formula([total]).one
         self._with_local = Formula([pt.add(total, *local_terms) if local_terms else total]).one
+        self.share = np.clip(_ENTRIES / start[self.variable].size, _LEAST_SHARE, 1)
         self._size, self.is_signed = self._probe(start)
 
     def _turned(self, values: np.ndarray) -> np.ndarray:
@@ -155,7 +159,9 @@ class OwnUpdate(SideUpdate):
         factors, law = self.factors(state), self._law
         rank = factors.shape[1]
         rows, (precision, linear) = self.with_offset(state, factors, np.zeros(rank), None)
-        if law and law.given_scales and not (self._local and rng.random() < _LOCAL_SHARE):
+        can_collapse = self._local or (law and law.options)
+        is_collapsed = can_collapse and rng.random() < np.clip(self.share, *_COLLAPSED_SHARES)
+        if law and law.given_scales and not is_collapsed:
             mean, firmness = law.given_scales(rng, factors, *self._values(state))
             regression.diagonals = np.zeros(rows.shape)
             regression.diagonals[:, :rank] = firmness
@@ -235,7 +241,8 @@ class OwnUpdate(SideUpdate):
         ])  # fmt: skip
         current, share = density(free, rows[:, rank:])[1], min(2 / point.shape[1] + 0.15, 1)
         for _ in range(_CANDIDATES):
-            steps = rng.standard_normal(point.shape) * (rng.random(point.shape[1]) < share)
+            steps = standard_normals(rng, point.size, np.float32).reshape(point.shape)
+            steps *= rng.random(point.shape[1]) < share
             trial = (
                 point + steps * sds * 10 ** rng.uniform(-0.3, 0.4) / (share * point.shape[1]) ** 0.5
             )
@@ -249,7 +256,7 @@ class OwnUpdate(SideUpdate):
 
     def update_parents(self, state: State, rng: np.random.Generator) -> None:
         """Move the variables above the factors."""
-        if walks := [walk for walk in self._parents if rng.random() < _PARENT_SHARE]:
+        if walks := [walk for walk in self._parents if rng.random() < self.share]:
             factors = self.factors(state)
             state[self._key] = self._turned(factors)
             for walk in walks:

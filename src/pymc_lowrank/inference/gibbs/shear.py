@@ -1,8 +1,11 @@
-"""A Gibbs move along directions in which the likelihood is constant."""
+"""Gibbs moves along directions in which the likelihood is constant."""
 
 import numpy as np
 
+from pymc_lowrank.inference.gibbs.generic import draw_normals
 from pymc_lowrank.inference.gibbs.latent import Latent
+from pymc_lowrank.inference.gibbs.neighbours import FieldUpdate
+from pymc_lowrank.inference.gibbs.sides import BallUpdate
 from pymc_lowrank.inference.gibbs.spectrum import FreeSpectrum
 from pymc_lowrank.inference.gibbs.symbols import State
 
@@ -39,3 +42,42 @@ def shear(latent: Latent, state: State, rng: np.random.Generator) -> None:
     trial = state | balls | {"d": lengths / roots}
     if spectrum.accepts(state, trial, sizes, precision, rng):
         state.update(trial)
+
+
+def shear_field(
+    field: FieldUpdate, ball: BallUpdate, state: State, rng: np.random.Generator
+) -> None:
+    """Add some of one of a field's components to each of the others, and take it from the ball.
+
+    That is how components come apart into those that are, say, seasonal and those that wander.
+    """
+    spectrum, prior, d = ball.spectrum, field.prior, state["d"]
+    assert isinstance(spectrum, FreeSpectrum) and prior.field
+    mixing = spectrum.draw_precision(state, ball.size, rng)
+    left, right, mean = ball.factors(state) * d, field.factors(state), prior.mean(state)
+    source = rng.integers(len(d))
+    others = np.delete(np.arange(len(d)), source)
+    pulls = prior.field.times(state, right[:, [source] * len(d)]) * prior.precision(state)
+    slopes = np.vecdot(pulls.T, (right if mean is None else right - mean).T)
+    gram = mixing[source] * left[:, others].T @ left
+    precision = gram[:, others] + np.diag((right[:, source] @ pulls)[others])
+    steps = np.insert(draw_normals(rng, precision, gram[:, source] - slopes[others]), source, 0)
+    left[:, source] -= left @ steps
+    trial = state | {"d": d.copy()}
+    trial["d"][source] = np.sqrt(
+        left[:, source] @ left[:, source] + rng.chisquare(2) / mixing[source]
+    )
+    ball.store(trial, left / trial["d"])
+    field.store(trial, right + np.outer(right[:, source], steps))
+    if spectrum.accepts(state, trial, ball.size, mixing, rng):
+        state.update(trial)
+
+
+def field_and_ball(latent: Latent, start: State) -> tuple[FieldUpdate, BallUpdate] | None:
+    """Find the sides that `shear_field` takes: a field with independent components, and a ball."""
+    for field, ball in latent.sides, latent.sides[::-1]:
+        if isinstance(field, FieldUpdate) and type(ball) is BallUpdate and field.prior.field:
+            is_plain = not field.prior.skipped and field.prior.precision(start).ndim == 1
+            if is_plain and isinstance(latent.spectrum, FreeSpectrum) and field.prior.width > 1:
+                return field, ball
+    return None

@@ -19,6 +19,9 @@ from pymc_lowrank.models.structure import MatchedSide
 class SideUpdate:
     """The update of a `SidePrior`. The state holds factors in the model's own layout."""
 
+    # The share of sweeps in which the side is stretched against d, or against the other side.
+    share = 0.0
+
     def __init__(self, symbols: Symbols, side: MatchedSide, start: State, spectrum: Any) -> None:
         self.spectrum = spectrum
         self.dim, self.name = side.prior.axis

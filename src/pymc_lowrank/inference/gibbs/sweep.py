@@ -26,7 +26,7 @@ from pymc_lowrank.inference.gibbs.regression import (
     SideTargets,
 )
 from pymc_lowrank.inference.gibbs.residuals import AbsorbingRegression, Residual
-from pymc_lowrank.inference.gibbs.shear import shear
+from pymc_lowrank.inference.gibbs.shear import field_and_ball, shear, shear_field
 from pymc_lowrank.inference.gibbs.sides import (
     BallUpdate,
     FeaturedBallUpdate,
@@ -49,8 +49,6 @@ _NOISE_SHARE, _HYPERPARAMETER_SHARE, _SHEAR_SHARE = 0.25, 0.5, 0.5
 # any factors and any noise to keep the total exact in the other rows.
 _VARIABLE_FLOOR = 0.01
 
-# The share of sweeps that stretch a side against d, or against the other side.
-_BALANCE_SHARE = 0.3
 # Early in tuning σ does not allow for the residual, which would be shrunk away without this.
 _EARLY_WEIGHT = 4.0
 
@@ -99,8 +97,6 @@ class Sweep:
             if isinstance(side, FieldUpdate):
                 others = (own.field for own in self.latent.residuals if own.side == i)
                 side.divide(self.latent.indexes[i], others)
-        # Under the other priors, a move of their own keeps the two sides in balance.
-        self._stretched = [side for side in self.sides if isinstance(side, FieldUpdate | OwnUpdate)]
         self._wisharts = [
             WishartPrecision(symbols, *item, start) for item in structure.wisharts.items()
         ]
@@ -119,6 +115,7 @@ class Sweep:
             )
         in_balls = all(isinstance(side, BallUpdate) for side in self.sides)
         self._shears = in_balls and isinstance(self.spectrum, FreeSpectrum) and not elementwise
+        self._field_and_ball = field_and_ball(self.latent, start)
         rank = self.sides[0].factors(start).shape[1]
         self._collapse = (
             None if elementwise else Collapse.of(symbols, self.latent, self.noise, rank)
@@ -156,8 +153,10 @@ class Sweep:
         self._flips(state, rng)
         if self._shears and len(state["d"]) > 1 and rng.random() < _SHEAR_SHARE:
             shear(self.latent, state, rng)
-        for side in self._stretched:
-            if rng.random() < _BALANCE_SHARE:
+        if self._field_and_ball:
+            shear_field(*self._field_and_ball, state, rng)
+        for side in self.sides:
+            if side.share and rng.random() < side.share:
                 rebalance(self.latent, side, state, rng)
         for residual in residuals if is_early else ():
             self._update_residual(state, residual, targets[residual.side], True, rng, threads)
