@@ -24,7 +24,7 @@ PUBLISHED = {
 PANELS = {
     "cigarettes": ("Ecdat", "Cigar", "state", "year", "sales"),
     "life expectancy": ("dslabs", "gapminder", "country", "year", "life_expectancy"),
-    "employment": ("plm", "Produc", "state", "year", "emp"),
+    "prisoners": ("causaldata", "texas", "state", "year", "bmprison"),
 }
 MONTI = {"douban": 0.721, "flixster": 0.872, "yahoo_music": 18.7}
 

@@ -114,6 +114,8 @@ def complete(
     seed = _integer_seed(random_seed)
     options = {"model": name, "max_rank": max_rank}
     options |= {key: as_pandas(value) for key, value in model_options.items()}
+    if options.get("time") == model_choice.AUTO:  # so that the options record what was chosen
+        del options["time"]
     if options.get("likelihood") is not None:
         options["likelihood"] = names_of(model_options["likelihood"])
     options |= {"scheme": scheme, "hyperparameters": hyperparameters, "chains": chains}

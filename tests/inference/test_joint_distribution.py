@@ -185,6 +185,16 @@ FACTORS = {
     "any-density": (adaptive, {"priors": {"U": OWN["beta"], "V": OWN["logistic"]}}),
     "whole-rows": (relaxed, {"priors": {"U": OWN["simplex"], "V": OWN["mv-student-t"]}, "rank": 3}),
     "non-centred": (bpmf, {"priors": {"V": OWN["non-centred"]}, "likelihood": "ordinal"}),
+    "tied-to-the-spectrum": (
+        relaxed,
+        {
+            "priors": {
+                "V": lambda name, dims: pm.Laplace(
+                    name, 0, pm.modelcontext(None)["d"] ** -0.5, dims=dims
+                )
+            }
+        },
+    ),
     "component-first": (component_first, {}),
     "poisson": (
         pmf,
@@ -234,6 +244,12 @@ def test_each_markov_field_keeps_the_joint_distribution(case):
     model = small_model(builder, **options)
     assert Structure(model).variables == model.free_RVs
     assert_no_drift(model)
+
+
+def test_blocks_of_components_keep_it_in_time_too(monkeypatch):
+    monkeypatch.setattr(blocks, "LARGEST_JOINT", 2)
+    monkeypatch.setattr(blocks, "BLOCK", 2)
+    assert_no_drift(small_model(adaptive, rank=3, **IN_TIME), replicates=400)
 
 
 def test_the_element_wise_scheme_keeps_it_in_time_too():

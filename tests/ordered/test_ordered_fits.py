@@ -77,6 +77,23 @@ def test_sensors_in_columns_and_dates_out_of_order_do_as_well(table, fit, parts)
     assert error < 1.2 * diagnostics.score(fit, parts[1])["rmse"]
 
 
+def test_mixed_columns_with_dates_follow_time(table):
+    frame = table.T.iloc[:, :3].assign(
+        site=np.resize([*"aaaaaaaabbbbbbbbcccccccc"], 140), is_open=np.arange(140) % 7 < 5
+    )
+    holes = np.random.default_rng(0).random(frame.shape) < 0.15
+    filled = plr.complete(frame.mask(holes), **RUN).impute()
+    assert (filled["site"] == frame["site"])[holes[:, 3]].mean() > 0.7  # a third, by chance
+    assert (filled["is_open"] == frame["is_open"])[holes[:, 4]].mean() > 0.9
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_few_times_are_enough(table, count):
+    run = RUN | {"tune": 5, "draws": 5}
+    fit = plr.complete(table.iloc[:, :count], time="col", **run)
+    assert np.isfinite(fit.predict("s0", table.columns[0])).all(axis=None)
+
+
 def test_a_longer_gap_between_dates_gives_a_wider_interval():
     rng = np.random.default_rng(0)
     days = np.cumsum(rng.choice([1, 1, 1, 20], 120))

@@ -20,6 +20,8 @@ _CORRELATED, _SURE, _SHUFFLES = 0.3, 3.5, 30
 _COMPARABLE = 0.8
 # The least peak in the autocorrelation that counts as a season.
 _PEAK = 0.1
+# The fewest steps in which a season could show twice.
+_SHORTEST = 8
 
 
 def _fullest(data: Observations, places: np.ndarray) -> np.ndarray:
@@ -102,7 +104,7 @@ def find_periods(data: Observations, clock: Clock) -> list[float]:
     span = clock.ticks.max() + 1
     if known := [period for period in clock.periods if 3 <= period <= span / 2]:
         return known[:2]
-    if not clock.is_even or span > 2 * len(clock.ticks):
+    if not clock.is_even or not _SHORTEST <= span <= 2 * len(clock.ticks):
         return []
     table = _fullest(data, clock.ticks.round().astype(np.intp))
     # A trend hides a season in the levels, and noise hides a smooth one in the changes.

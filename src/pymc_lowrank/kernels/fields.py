@@ -51,24 +51,16 @@ def neighbour_sums(matrix: tuple, values: np.ndarray, points: np.ndarray) -> np.
 
 
 @_kernel
-def innovations(terms: np.ndarray, coefficients: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Sum each point's `terms`, which are points or -1 for none, times their coefficients."""
+def innovations(
+    terms: np.ndarray, coefficients: np.ndarray, values: np.ndarray, transposed: bool
+) -> np.ndarray:
+    """Multiply by D, or its transpose: each point's `terms`, or -1 for none, and their factors."""
     sums = np.zeros(values.shape)
     for point in range(len(terms)):
         for a, term in enumerate(terms[point]):
             if term >= 0:
-                _add_product(sums, point, coefficients, a, values, term)
-    return sums
-
-
-@_kernel
-def spread(terms: np.ndarray, coefficients: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Multiply by the transpose of what `innovations` multiplies by."""
-    sums = np.zeros(steps.shape)
-    for point in range(len(terms)):
-        for a, term in enumerate(terms[point]):
-            if term >= 0:
-                _add_product(sums, term, coefficients, a, steps, point)
+                target, source = (term, point) if transposed else (point, term)
+                _add_product(sums, target, coefficients, a, values, source)
     return sums
 
 

@@ -97,7 +97,7 @@ def _solve_chunks(
         for lane in range(lanes if len(diagonals) else 0):
             for k in range(size):
                 place = np.uint64(line(k, lanes) + k * lanes + lane)
-                factor[place] += diagonals[batch + min(lane, count - 1), k]
+                factor[place] += diagonals[min(batch + min(lane, count - 1), len(diagonals) - 1), k]
         for lane in range(count if len(classes) else 0):
             own = precisions[1 + classes[batch + lane]]
             for i in range(size):

@@ -65,14 +65,14 @@ class Sampler(Protocol):
     `state` holds each free variable's value by name. `progress` is the share of tuning that is
     done, and `is_warming_up` holds early in it, when a move need not be exact. `memo` keeps what
     depends on the data alone from one sweep to the next. If a side is in time, `series` has each
-    cell's series and its place in time.
+    cell's column, its series and its place in time.
     """
 
     state: dict[str, Any]
     memo: dict[str, Any]
     progress: float
     is_warming_up: bool
-    series: tuple[np.ndarray, np.ndarray] | None
+    series: tuple[np.ndarray, np.ndarray, np.ndarray] | None
     data_rms: float
     sigma_is_free: bool
 

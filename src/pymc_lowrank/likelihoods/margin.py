@@ -134,6 +134,13 @@ class Margin(Family):
         owners, weights = self.given["col_margin"][0], self.given[WEIGHTS][0]
         return Hidden(self._spans(x)[..., 0], owners, self._margins, weights, name=WEIGHTS)
 
+    def _start(self, hidden: Hidden, sampler: Sampler) -> np.ndarray:
+        if WEIGHTS not in sampler.memo and sampler.series:
+            cols, series, times = sampler.series
+            own = hidden.owners[cols] >= 0  # Other families may have some of the columns.
+            sampler.memo[WEIGHTS] = steadiest(hidden, self._owners, series[own], times[own])
+        return sampler.memo[WEIGHTS]
+
     def update(self, x: np.ndarray, sampler: Sampler, rng: np.random.Generator) -> Targets:
         weights = np.array(self.given[WEIGHTS][0], np.float64, order="C")
         if self.name not in sampler.memo:
@@ -148,10 +155,8 @@ class Margin(Family):
             )
         hidden, order, starts, spans = sampler.memo[self.name]
         is_held = sampler.is_warming_up and sampler.series is not None
-        if is_held and sampler.series and sampler.prior(WEIGHTS):
-            if "start" not in sampler.memo:
-                sampler.memo["start"] = steadiest(hidden, self._owners, *sampler.series)
-            weights = sampler.state[WEIGHTS] = sampler.memo["start"].copy()
+        if is_held and sampler.prior(WEIGHTS):
+            weights = sampler.state[WEIGHTS] = self._start(hidden, sampler).copy()
         # Many cells hold a margin so firmly that moving it in every sweep would gain nothing.
         is_due = sampler.is_warming_up or rng.random() < max(
             _FIRM_CELLS * len(weights) / len(x), 0.1

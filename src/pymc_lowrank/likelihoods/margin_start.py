@@ -25,15 +25,16 @@ def steadiest(
     grid = np.array([w for w in product(range(_STEPS + 1), repeat=count) if sum(w) == _STEPS])
     grid = _LEAST_WEIGHT + grid / _STEPS * (1 - count * _LEAST_WEIGHT)
     # A value in a pile has no place on the margin.
-    order = np.lexsort((times, series))
+    order = np.lexsort((times, series, owners))
     order = order[np.isfinite(hidden.spans[:, order]).all(axis=0)]
     triples = np.array([order[:-2], order[1:-1], order[2:]])
     triples = triples[
         :, (series[triples[0]] == series[triples[2]]) & (np.ptp(owners[triples], axis=0) == 0)
     ]
     weights = hidden.weights.copy()
+    starts = owners[triples[1]].searchsorted(np.arange(len(weights) + 1))
     for margin in np.flatnonzero(~margins.has_levels):
-        own = triples[:, owners[triples[1]] == margin]
+        own = triples[:, starts[margin] : starts[margin + 1]]
         if not (own := own[:, :: own.shape[1] // _MOST_CELLS + 1]).size:
             continue
         size, places = margins.sizes[margin], hidden.spans[:, own].mean(axis=0)

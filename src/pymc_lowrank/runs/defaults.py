@@ -69,8 +69,8 @@ def sweep_seconds(
     fixed = 6e-3 if has_mask_features else 3e-3
     fixed += 1e-3 * len(getattr(family, "members", [family] * bool(family.table_names)))
     if fields or residuals:
-        fixed += sum(3e-3 + 150e-9 * rank * length for length in fields)
-        fixed += residuals * (3e-3 + 90e-9 * observations.shape[0] * observations.shape[1])
+        fixed += sum(3e-3 + 9e-6 * min(length, 1000) + 100e-9 * rank * length for length in fields)
+        fixed += residuals * (3e-3 + 70e-9 * observations.shape[0] * observations.shape[1])
     else:
         fixed += collapse_seconds(observations.shape, len(observations), rank, family)
     return fixed + per_cell * len(observations) + per_line * sum(observations.shape)

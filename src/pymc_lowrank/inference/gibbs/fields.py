@@ -177,20 +177,20 @@ class TimePrecision(Precision):
     def times(self, state: State, values: np.ndarray) -> np.ndarray:
         """Multiply by Q."""
         own = self._coefficients(state)[0]
-        steps = kernel.innovations(self._terms, own, _plain(values))
-        return kernel.spread(self._terms, own, steps * self.weights(state)[:, None])
+        steps = kernel.innovations(self._terms, own, _plain(values), False)
+        return kernel.innovations(self._terms, own, steps * self.weights(state)[:, None], True)
 
     def drift(self, state: State) -> np.ndarray | None:
         """Give the density's linear term over `tau`, if the innovations have a mean."""
         own, constant = self._coefficients(state)
         if constant is None or not constant.any():
             return None
-        return kernel.spread(self._terms, own, np.outer(self.weights(state), constant))
+        return kernel.innovations(self._terms, own, np.outer(self.weights(state), constant), True)
 
     def innovations(self, state: State, gaps: np.ndarray) -> np.ndarray:
         """Give what the earlier rows leave unexplained."""
         own, constant = self._coefficients(state)
-        steps = kernel.innovations(self._terms, own, _plain(gaps))
+        steps = kernel.innovations(self._terms, own, _plain(gaps), False)
         return steps if constant is None else steps - constant
 
     def halves(self, state: State, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

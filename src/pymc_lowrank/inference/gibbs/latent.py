@@ -51,7 +51,7 @@ class Latent:
         self.series = None
         for residual in self.residuals:
             times, series = (self.rows, self.cols)[:: -1 if residual.side else 1]
-            self.series = series, residual.field.places[times]
+            self.series = self.cols, series, residual.field.places[times]
         terms = symbols.structure.extra
         self._extra = symbols.formula(sum(terms[1:], terms[0])) if terms else None
 

@@ -32,6 +32,7 @@ class OwnUpdate(SideUpdate):
     """Factors under an `OwnFactors` prior.
 
     The variables above them move with the factors held fixed, however the model is parameterised.
+    One that is a scale for each entry is `_local`, and is drawn with that entry integrated out.
     """
 
     def __init__(self, symbols: Symbols, side: MatchedSide, start: State, spectrum: Any) -> None:
@@ -45,33 +46,18 @@ class OwnUpdate(SideUpdate):
         self._parameters = law and symbols.formula(*law.parameters)
         start, terms = self._with(start, self.factors(start)), [*map(symbols.of, prior.terms)]
         inputs = symbols.inputs(prior.variable)
-
-        def walk(rv: Any, with_factors: bool = True) -> Walk:
-            own = {prior.variable, *prior.potentials, model["x"]}
-            others = [
-                term for term in [rv, *symbols.structure.graph.children(rv)] if term not in own
-            ]
-            whole = [*map(symbols.logp, others), *terms[:1] * with_factors]
-            whole += map(symbols.of, prior.potentials)
-            return Walk(
-                symbols.placeholders[rv],
-                model.rvs_to_transforms[rv],
-                symbols.inputs(rv),
-                whole,
-                start,
-            )
-
-        # A scale for each entry is drawn with the entry integrated out.
-        self._local, local_terms = None, []
-        for rv in side.parents if law and law.is_normal else ():
-            if self._local is None and _is_local(symbols, rv, prior, terms, start):
-                self._local, local_terms = (
-                    walk(rv, False),
-                    [summed_apart([symbols.logp(rv)], symbols.placeholders[rv])[0]],
-                )
-        self._parents = [
-            walk(rv) for rv in side.parents if rv.name != getattr(self._local, "name", None)
-        ]
+        self._local, self._parents, local_terms = None, [], []
+        for rv in side.parents:
+            if (
+                law
+                and law.is_normal
+                and not self._local
+                and _is_local(symbols, rv, prior, terms, start)
+            ):
+                self._local = _walk_above(symbols, rv, prior, [], start)
+                local_terms = [summed_apart([symbols.logp(rv)], symbols.placeholders[rv])[0]]
+            else:
+                self._parents.append(_walk_above(symbols, rv, prior, terms[:1], start))
         self._rows = (
             None if self.is_entry_wise else Walk(prior.value, prior.transform, inputs, terms, start)
         )
@@ -82,6 +68,10 @@ class OwnUpdate(SideUpdate):
         self._density = Formula([total]).one
         self._with_local = Formula([pt.add(total, *local_terms) if local_terms else total]).one
         self.share = np.clip(_ENTRIES / start[self.variable].size, _LEAST_SHARE, 1)
+        # A stretch moves d or the other side too, so this density must not depend on them.
+        given = symbols.structure.graph.of([*prior.law.owner.inputs, *prior.potentials])
+        is_tied = any(model.named_vars.get(name) in given - {prior.variable} for name in "UVd")
+        self._can_stretch = self.is_entry_wise and not is_tied
         self._size, self.is_signed = self._probe(start)
 
     def _turned(self, values: np.ndarray) -> np.ndarray:
@@ -138,7 +128,7 @@ class OwnUpdate(SideUpdate):
 
     def log_prior(self, state: State) -> np.ndarray | None:
         """Give each component's log density, with that of its entries' own scales."""
-        if not self.is_entry_wise:
+        if not self._can_stretch:
             return None
         return self._turned(self._with_local(self._with(state, self.factors(state)))).sum(axis=0)
 
@@ -262,6 +252,16 @@ class OwnUpdate(SideUpdate):
             for walk in walks:
                 walk.update(state, rng)
             self.store(state, factors)
+
+
+def _walk_above(symbols: Symbols, rv: Any, prior: OwnFactors, terms: list, start: State) -> Walk:
+    """Set up the steps of a variable above the factors, given the `terms` of their own law."""
+    model = symbols.model
+    own = {prior.variable, *prior.potentials, model["x"]}
+    others = [term for term in [rv, *symbols.structure.graph.children(rv)] if term not in own]
+    whole = [*map(symbols.logp, others), *terms, *map(symbols.of, prior.potentials)]
+    value, transform = symbols.placeholders[rv], model.rvs_to_transforms[rv]
+    return Walk(value, transform, symbols.inputs(rv), whole, start)
 
 
 def _is_local(symbols: Symbols, rv: Any, prior: OwnFactors, terms: list, start: State) -> bool:

@@ -101,11 +101,11 @@ class Residual:
             rows, cols = np.indices(values.shape).reshape(2, -1)
             self._compressed[size] = RowIndex(rows, cols, len(values))
         targets = SideTargets(values.ravel(), None, None, None, None, (np.empty(0), np.empty(0)))
-        weights = self.prior.precision(state)
-        index = self._compressed[size]
-        fit = series.update(
-            state, Regression(index, targets, partners, None, weights, None, threads), rng
-        )
+        index, weights = self._compressed[size], self.prior.precision(state)
+        regression = Regression(index, targets, partners, None, weights, None, threads)
+        # This keeps the draw joint: blocks of components would take the offset for one of them.
+        regression.diagonals = np.zeros((1, partners.shape[1]))
+        fit = series.update(state, regression, rng)
         if latent.spectrum:
             latent.spectrum.rescale(state, fit, rng)
         state[self.prior.name] = whole - fitted()
