@@ -10,7 +10,7 @@ from pymc_lowrank.models import defaults
 from pymc_lowrank.runs.default_model import choose
 
 SHORT = {"max_rank": 32, "chains": 1, "tune": 100, "draws": 150, "sweeps": 1, "cores": 1}
-SHORT |= {"likelihood": "normal", "columns": "shared"}
+SHORT |= {"likelihood": "normal", "columns": "shared", "time": None}
 
 
 def candidates(shape):

@@ -74,15 +74,17 @@ def sweeps(folder):
     return pd.DataFrame(found)
 
 
-def nuts(_):
-    """Effective draws a second on the median predicted cell, at 10 components."""
-    data, found = sparse_loadings(0, (300, 400))[0].train, {}
+def nuts(folder):
+    """Effective draws a second on the median predicted cell."""
+    data, rank, found = sparse_loadings(0, (300, 400))[0].train, 10, {}
+    if arguments.ratings:
+        data, rank = datasets.split(folder, "ml-100k")[0], 32
     for name, given in options(data.shape[1]).items():
         if name not in arguments.priors:
             continue
-        model = plr.models.adaptive_spectral(data, 10, **given)
+        model = plr.models.adaptive_spectral(data, rank, **given)
         last, ours = mixing.gibbs(model, "blocked", 1000, recorder := Recorder(model))
-        theirs = mixing.nuts(model, last, 60, 60, recorder)
+        theirs = mixing.nuts(model, last, *[40 if arguments.ratings else 60] * 2, recorder)
         found[name] = {"gibbs": ours, "nutpie": theirs, "ratio": ours / theirs}
     return pd.DataFrame(found).T
 
@@ -114,12 +116,25 @@ def sparsity(_):
     return pd.DataFrame(lines).groupby("prior", sort=False).mean()
 
 
-PARTS = {part.__name__: part for part in (sweeps, nuts, sparsity)}
+def spectra(_):
+    """The verdict on a run of the default length, under the two mixtures on d."""
+    found, train = {}, sparse_loadings(1)[0].train
+    for name in "spike_and_slab", "cumulative_shrinkage":
+        chosen = {"d": getattr(priors, name)}
+        summary = plr.complete(
+            train, priors=chosen, random_seed=1, progressbar=False, **PLAIN
+        ).summary()
+        found[name] = {"rank": int(summary.rank), "rhat": summary.max_rhat, "ess": summary.min_ess}
+    return pd.DataFrame(found).T
+
+
+PARTS = {part.__name__: part for part in (sweeps, nuts, sparsity, spectra)}
 
 if __name__ == "__main__":
     parser = datasets.parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--priors", nargs="+", default=[*options(20)], help="for the part `nuts`")
+    parser.add_argument("--ratings", action="store_true", help="run `nuts` on MovieLens-100K")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", plr.ConvergenceWarning)
     for part in map(PARTS.get, arguments.parts):

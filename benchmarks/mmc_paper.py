@@ -21,7 +21,7 @@ def methods(rank=None):
         "MMC-LS": MMC(rank, method="least-squares"),
         "MMC-c": MMC(rank),
         "SoftImpute": SoftImpute(),
-        "adaptive": "adaptive",
+        "adaptive": {"model": "adaptive", "time": None},
     }
 
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.io import loadmat
 
 import pymc_lowrank as plr
+from pymc_lowrank.graphs.evaluation import start_point
 
 RUN = {"random_seed": 1, "progressbar": False}
 # The best MAPE (%) and RMSE that the transdim project reports on each of its masks.
@@ -140,7 +141,25 @@ def cameraman(_):
     return pd.Series({name: plr.diagnostics.score(own, test)["rmse"] for name, own in fits.items()})
 
 
-PARTS = {part.__name__: part for part in (sensors, panels, graphs, cameraman)}
+def scale(_):
+    """Seconds a sweep, on one thread, of dense hourly series at 16 components."""
+    found, rng = {}, np.random.default_rng(0)
+    for m, n in (100, 2000), (1000, 2000), (100, 20_000):
+        values = rng.normal(size=(m, 4)) @ rng.normal(size=(4, n)).cumsum(axis=1) + rng.normal(
+            size=(m, n)
+        )
+        table = pd.DataFrame(values, columns=pd.date_range("2020", periods=n, freq="h"))
+        model = plr.models.adaptive_spectral(table.mask(rng.random((m, n)) < 0.3), 16)
+        step = plr.inference.LowRankGibbs(model=model, threads=1, sweeps=8, rng=1)
+        point = step.step(start_point(model))[0]
+        step.stop_tuning()
+        start = time.perf_counter()
+        step.step(point)
+        found[f"{m} x {n}"] = (time.perf_counter() - start) / step.sweeps
+    return pd.Series(found)
+
+
+PARTS = {part.__name__: part for part in (sensors, panels, graphs, cameraman, scale)}
 
 if __name__ == "__main__":
     parser = datasets.parser(__doc__)

@@ -18,7 +18,7 @@ import pandas as pd
 
 import pymc_lowrank as plr
 from pymc_lowrank.inference.chains import Chains
-from pymc_lowrank.runs import defaults
+from pymc_lowrank.runs.cost import sweep_seconds
 
 # Rows, columns and observations. The first three keep the cells in a row at about 200.
 CASES = {
@@ -92,9 +92,7 @@ def measure(name, model, chains, draws, scratch):
     sweep = np.median(rounds[1 : lengths["tune"]])  # The first round of each phase is made in turn.
     fit.predict(data.row_labels[data.rows[::100]], data.col_labels[data.cols[::100]])
     has_masks = bool(fit.options.get("mask_features"))
-    planned = defaults.sweep_seconds(
-        fit.posterior.matrix, fit.posterior.truncation, fit.posterior.family, has_masks
-    )
+    planned = sweep_seconds(fit.model, fit.posterior.matrix, fit.posterior.truncation, has_masks)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(
         f"| {name} | {m:,} x {n:,} | {len(data):,} | {sweep:.3f} | {1e9 * sweep / len(data):.0f} "

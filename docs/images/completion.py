@@ -15,7 +15,7 @@ image = skimage.transform.rescale(skimage.data.camera(), 1 / 2)
 seen, _ = plr.Observations.from_matrix(image).split(0.5, random_seed=1)
 # A picture needs only the predictions to have settled.
 with warnings.catch_warnings(action="ignore", category=plr.ConvergenceWarning):
-    fit = plr.complete(seen, max_rank=48, noise="shared", tune=200, draws=100, random_seed=1)
+    fit = plr.complete(seen, max_rank=48, time="both", tune=200, draws=100, random_seed=1)
 
 path = Path(__file__).with_suffix(".png")
 plr.diagnostics.plot_completion(fit, max_size=256, cmap="gray").savefig(path, dpi=100)

@@ -3,13 +3,10 @@
 Nothing here reads the clock or the machine, so a seed gives the same run everywhere.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from pymc_lowrank.data.observations import Observations
 from pymc_lowrank.diagnostics import Rank
-from pymc_lowrank.inference.gibbs.collapse import collapse_seconds
-from pymc_lowrank.likelihoods import Family
 
 # With max_rank=None, the truncations tried in turn while the data fills them.
 TRUNCATIONS = (32, 64, 128)
@@ -49,31 +46,6 @@ def needs_more(rank: Rank) -> bool:
     """Tell whether to go on to the next of the `truncations`."""
     is_small = rank.truncation in SMALL_TRUNCATIONS
     return rank.fills_truncation or (is_small and rank.estimate > 0.75 * rank.truncation)
-
-
-def sweep_seconds(
-    observations: Observations,
-    rank: int,
-    family: type[Family],
-    has_mask_features: bool,
-    fields: Collection[int] = (),
-    residuals: int = 0,
-) -> float:
-    """Predict the time of one sweep of two chains on the two cores of docs/timings.md.
-
-    `fields` has the lengths of the sides that are Markov fields.
-    """
-    block = min(rank, 64)
-    per_cell = 5e-9 + 22e-12 * rank * block + family.seconds(rank)
-    per_line = 100e-9 * rank + 4e-12 * rank * block**2
-    fixed = 6e-3 if has_mask_features else 3e-3
-    fixed += 1e-3 * len(getattr(family, "members", [family] * bool(family.table_names)))
-    if fields or residuals:
-        fixed += sum(3e-3 + 9e-6 * min(length, 1000) + 100e-9 * rank * length for length in fields)
-        fixed += residuals * (3e-3 + 70e-9 * observations.shape[0] * observations.shape[1])
-    else:
-        fixed += collapse_seconds(observations.shape, len(observations), rank, family)
-    return fixed + per_cell * len(observations) + per_line * sum(observations.shape)
 
 
 @dataclass

@@ -14,20 +14,17 @@ from pymc_lowrank._checks import check_counts
 from pymc_lowrank._threads import available_cores
 from pymc_lowrank._warnings import ConvergenceWarning, TruncationWarning, warn
 from pymc_lowrank.data.observations import Observations
-from pymc_lowrank.graphs.queries import Dependencies
 from pymc_lowrank.inference.chains import Chain, Chains, Sharing, other_model
 from pymc_lowrank.inference.forks import can_fork
 from pymc_lowrank.inference.recorder import Recorder
-from pymc_lowrank.models import markov
 from pymc_lowrank.models.defaults import choices_of
-from pymc_lowrank.models.formulas import AXES
-from pymc_lowrank.models.structure import likelihood_of
 from pymc_lowrank.results import storage
 from pymc_lowrank.results.draw_store import DrawStore, Folder
 from pymc_lowrank.results.posterior import Posterior
 from pymc_lowrank.results.storage import plain_data
 from pymc_lowrank.runs import defaults, fingerprint, model_choice
 from pymc_lowrank.runs.console import Console, log
+from pymc_lowrank.runs.cost import field_lengths, sweep_seconds
 
 STATE_GROUP = "sampler_state"
 # In a checkpoint of a finished run, the run with more components that has yet to replace it.
@@ -89,19 +86,11 @@ class Run:
         self._resources, self._console = resources, console
         self._recorder = Recorder(model)
         self.truncation = self._recorder.template.sizes["component"]
-        family, has_masks = likelihood_of(model)[0], bool(options.get("mask_features"))
-        matrix, graph = model_choice.matrix_of(model, observations), Dependencies(model)
-        fields = [
-            size
-            for axis, size in zip(AXES, matrix.shape, strict=True)
-            if markov.match(model[axis.factors], graph)
-        ]
-        residuals = sum(f"{axis.dim}_residual" in model.named_vars for axis in AXES)
-        self._sweep_seconds = defaults.sweep_seconds(
-            matrix, self.truncation, family, has_masks, fields, residuals
-        )
+        matrix = model_choice.matrix_of(model, observations)
+        has_masks = bool(options.get("mask_features"))
+        self._sweep_seconds = sweep_seconds(model, matrix, self.truncation, has_masks)
         # A field's sweep is many short calls, so threads would wait for the GIL at any size.
-        self._fork_under = math.inf if fields else defaults.FORK_UNDER_SECONDS
+        self._fork_under = math.inf if field_lengths(model) else defaults.FORK_UNDER_SECONDS
         cores = resources.cores or available_cores()
         if self._sweep_seconds < defaults.SMALL_SWEEP_SECONDS:
             cores = min(cores, options["chains"])
