@@ -54,7 +54,10 @@ def test_dates_give_one_clock_however_they_are_written(labels):
         (pd.date_range("2001-01-31", periods=40, freq="ME"), 12),
         (pd.period_range("2001", periods=40, freq="Q"), 4),
         (pd.period_range("2001", periods=40, freq="Q").astype(str), 4),
-        (pd.date_range("2001", periods=40, freq="MS").strftime("%b %Y"), 12),
+        *(
+            (pd.date_range("2001", periods=40, freq="MS").strftime(form), 12)
+            for form in ("%b %Y", "%d/%m/%Y", "%m/%d/%Y")
+        ),
     ],
 )
 def test_months_and_quarters_are_evenly_spaced(labels, period):
@@ -105,7 +108,12 @@ def test_sorting_by_the_means_does_not_make_time(seed):
 
 def test_rows_that_are_numbered_like_years_need_a_name():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), range(1950, 1990), [*"abc"])
-    assert (time_of(frame), time_of(frame.rename_axis("year"))) == (None, "row")
+    assert (time_of(frame), time_of(frame.rename_axis("Year"))) == (None, "row")
+    assert time_of(frame.rename_axis("patient")) is None
+    assert time_of(frame.set_axis([f"2021-{i:03}" for i in range(40)])) is None
+    assert (
+        time_of(frame.set_axis(pd.period_range("2001", periods=40, freq="Q").astype(str))) == "row"
+    )
 
 
 @pytest.mark.parametrize("trend", [0, 0.2])

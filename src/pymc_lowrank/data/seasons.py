@@ -1,5 +1,7 @@
 """What the values say of time: whether neighbours are correlated, and with which periods."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from scipy import fft
@@ -7,7 +9,7 @@ from scipy.stats import rankdata
 
 from pymc_lowrank.data.kinds import SHARED
 from pymc_lowrank.data.observations import Observations
-from pymc_lowrank.data.times import Clock, are_times, read_clock
+from pymc_lowrank.data.times import Clock, read_clock, read_dates, years_of
 
 TIMES = {None: (), "row": ("row",), "col": ("col",), "both": ("row", "col")}
 # With a smaller share of their cells observed, series seldom have two neighbours to compare.
@@ -22,6 +24,7 @@ _COMPARABLE = 0.8
 _PEAK = 0.1
 # The fewest steps in which a season could show twice.
 _SHORTEST = 8
+_PART_OF_A_YEAR = re.compile(r"\d{4}[-_ ]?[QMW]\d\d?")
 
 
 def _fullest(data: Observations, places: np.ndarray) -> np.ndarray:
@@ -63,11 +66,14 @@ def _likeness(data: Observations, clock: Clock) -> float:
 
 
 def _is_dated(labels: pd.Index, dim: str) -> bool:
-    # Rows that were cut from a longer table can be numbered like years, but have no name.
-    is_cut = dim == "row" and labels.name is None and labels.dtype.kind in "iu"
-    return (
-        (labels.dtype.kind == "m" or are_times(labels)) and not is_cut and bool(read_clock(labels))
-    )
+    is_dated = labels.dtype.kind == "m" or read_dates(labels) is not None
+    if not is_dated and years_of(labels) is not None:
+        # The IDs of rows can look like years, so rows must be named or written as nothing else is.
+        is_named = re.search("year|yr", str(labels.name), re.IGNORECASE)
+        is_dated = (
+            dim == "col" or bool(is_named) or all(map(_PART_OF_A_YEAR.fullmatch, map(str, labels)))
+        )
+    return is_dated and read_clock(labels) is not None
 
 
 def choose_time(table: Observations, kind: str, taken: set[str]) -> str | None:

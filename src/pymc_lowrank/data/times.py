@@ -78,7 +78,7 @@ def regular_lags(count: int, lags: Iterable[int]) -> np.ndarray:
 
 
 def _parse(labels: pd.Index) -> pd.DatetimeIndex | None:
-    """Read dates from text. Of day first and month first, take the reading with shorter steps."""
+    """Read dates from text. Of day first and month first, take the more evenly spaced reading."""
     first = labels[0]
     if _ISO_DATE.fullmatch(first):
         formats = ["ISO8601"]
@@ -94,7 +94,7 @@ def _parse(labels: pd.Index) -> pd.DatetimeIndex | None:
         pd.to_datetime(labels, format=own, errors="coerce", utc=has_zones) for own in formats
     )
     whole = (dates for dates in readings if not dates.hasnans)
-    return min(whole, key=lambda dates: np.abs(np.diff(dates.asi8)).sum(dtype=float), default=None)
+    return min(whole, key=lambda dates: np.linalg.norm(np.diff(np.sort(dates.asi8))), default=None)
 
 
 def read_dates(labels: pd.Index) -> pd.DatetimeIndex | None:

@@ -91,13 +91,7 @@ def match(variable: TensorVariable, graph: Dependencies) -> Found | None:
         found = None if tau.ndim == 2 and not own.is_shared else Found(own, mean, tau)
     elif isinstance(op, pm.CAR.rv_type):
         mean, links, alpha, tau, _ = parameters(variable)
-        mean = (
-            mean.T
-            if mean.ndim == 2
-            else mean[:, None]
-            if variable.ndim == 2 == mean.ndim + 1
-            else mean
-        )
+        mean = pt.atleast_2d(mean).T if variable.ndim == 2 and mean.ndim else mean
         if not (alpha.ndim or tau.ndim):
             found = Found(OnGraph(alpha, [links]), mean, tau, True)
     elif isinstance(op, AutoRegressiveRV | RandomWalkRV):
