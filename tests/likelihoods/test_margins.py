@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
@@ -99,6 +99,12 @@ def test_the_density_and_the_masses_add_up_to_one(name):
     st.lists(st.integers(1, 30), min_size=1, max_size=5),
     st.sampled_from([1.0, -1.0, 1e-9]),
 )
+@example([0, 1], [1, 2], 1.0)
+@example([1, 100], [2, 1], 1.0)
+@example([-1, 1e-45, 1], [2, 1], -1.0)
+@example([1e-38, 9], [1], -1.0)
+@example([0, 1, -1e-38], [1], 1.0)
+@example([0, 1, -1, 2, -2, 3, -3, 4, 5, 6, 7, -1e-38, 8], [6, 4], 1.0)
 def test_any_column_gets_a_margin_that_rises_and_gives_its_own_values_a_density(
     distinct, counts, unit
 ):

@@ -108,6 +108,8 @@ def read_support(
     lower, upper = (
         own if given is None else given for own, given in zip((lower, upper), bounds, strict=True)
     )
+    if step and len(distinct) == 2 and least - step <= lower and greatest + step >= upper:
+        return Support.of_levels(distinct)  # The bounds leave room for no other value.
     inner = np.argsort(-counts[1:-1], kind="stable")[:_MOST_PILES] + 1
     piles = [*distinct[inner[counts[inner] >= max(_INNER_PILE * counts.sum(), 2 * _PILE)]]]
     piles += [bound for bound in (lower, upper) if bound in (least, greatest)]

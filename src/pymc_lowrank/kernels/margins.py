@@ -91,6 +91,11 @@ def spans_of(margins: Margins, owners: np.ndarray, values: np.ndarray) -> np.nda
             x = knots[int(_position(knots, size, x, False) + 0.5)]
         spans[0, cell] = _position(knots, size, x - half, False) if x - half > lower else -math.inf
         spans[1, cell] = _position(knots, size, x + half, True) if x + half < upper else math.inf
+        # A value that is a rounding error below a pile lands on its start, and belongs to it.
+        if spans[0, cell] == spans[1, cell] and 0 <= spans[1, cell] < size - 1:
+            piece = int(spans[1, cell])
+            if knots[piece] == knots[piece + 1]:
+                spans[1, cell] = piece + 1
     return spans
 
 

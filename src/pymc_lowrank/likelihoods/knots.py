@@ -91,6 +91,12 @@ def _coarse_scores(data: _Counted, support: Support) -> tuple[np.ndarray, np.nda
     return x[distinct], scores[distinct]
 
 
+def _resolution(values: np.ndarray, support: Support) -> np.ndarray:
+    """Give the least gap that a candidate can tell at each value. Near a bound, a logarithm can."""
+    reach = np.minimum(values - support.lower, support.upper - values)
+    return 1e-12 * np.minimum(reach, np.ptp(values))
+
+
 def _continuous(data: _Counted, support: Support) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Spread knots evenly by all the candidates together, and add those of the normal scores."""
     (first, last), half = _ends(data, support), support.step / 2
@@ -113,7 +119,7 @@ def _continuous(data: _Counted, support: Support) -> tuple[np.ndarray, np.ndarra
     # Knots that differ by a rounding error would make a piece of any slope.
     is_kept = np.isin(knots, [start, stop, *x])
     room = np.minimum(np.diff(knots, prepend=-np.inf), np.diff(knots, append=np.inf))
-    knots = knots[is_kept | (room > 1e-9 * np.abs(knots))]
+    knots = knots[is_kept | (room > np.maximum(1e-9 * np.abs(knots), _resolution(knots, support)))]
     knots = np.sort([*knots, *x[1:][np.diff(x) == 0]])
 
     fine, base = _shapes(data, support, knots), shapes[:, best]
@@ -138,13 +144,30 @@ def _continuous(data: _Counted, support: Support) -> tuple[np.ndarray, np.ndarra
     return knots, candidates, weights + np.bincount(pieces + 1, above, len(knots))
 
 
+def _merged(data: _Counted, support: Support) -> _Counted:
+    """Take values that no candidate could tell apart for one, which is a pile if any of them is."""
+    values, least = data.values, _resolution(data.values, support)
+    groups = np.append(0, np.cumsum(np.diff(values) > np.maximum(least[1:], least[:-1])))
+    is_kept = np.isin(values, support.piles)
+    # An open end keeps its furthest value, since a pile there would leave its tail no slope.
+    for bound, end in (support.lower, 0), (support.upper, -1):
+        if np.isinf(bound):
+            is_kept[groups == groups[end]] = False
+            is_kept[end] = True
+    order = np.lexsort((~is_kept, groups))
+    chosen = order[groups.searchsorted(np.arange(groups[-1] + 1))]
+    return _Counted(
+        values[chosen], np.add.reduceat(data.counts, groups.searchsorted(groups[chosen]))
+    )
+
+
 def _one_margin(values: np.ndarray, support: Support) -> tuple[np.ndarray, np.ndarray]:
     data, levels = _Counted(*count_values(values)), np.array(support.levels)
     if levels.size:
         counts = np.bincount(levels.searchsorted(data.values), data.counts, len(levels))
         knots, candidates, weights = _levelled(_Counted(levels, counts + 0.5), support)
     else:
-        knots, candidates, weights = _continuous(data, support)
+        knots, candidates, weights = _continuous(_merged(data, support), support)
     # With the mean and the spread of the normal scores, the candidates differ only in shape.
     centres = np.average(candidates, 0, weights)
     spreads = np.sqrt(np.average((candidates - centres) ** 2, 0, weights))
@@ -152,9 +175,9 @@ def _one_margin(values: np.ndarray, support: Support) -> tuple[np.ndarray, np.nd
     candidates = centres[0] + (candidates - centres) * ratios
     if not levels.size and len(values) < _ENOUGH:
         straight = candidates[:, [CANDIDATES.index("identity")]]
-        candidates = straight + (candidates - straight) * max(len(values) - _TOO_FEW, 0) / (
-            _ENOUGH - _TOO_FEW
-        )
+        # A trace of the logarithms keeps the pieces next to a bound from being flat.
+        freedom = max((len(values) - _TOO_FEW) / (_ENOUGH - _TOO_FEW), 1e-9)
+        candidates = straight + (candidates - straight) * freedom
     # No data chooses between the candidates in a tail, and a steep one would cut it short.
     for bound, end, near in (support.lower, 0, 1), (support.upper, -1, -2):
         if np.isinf(bound):
