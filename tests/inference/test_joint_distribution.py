@@ -206,12 +206,15 @@ FACTORS = {
 }
 
 
-@pytest.mark.parametrize("case", FACTORS)
-def test_each_prior_on_the_factors_keeps_the_joint_distribution(case):
-    builder, options = FACTORS[case]
+def assert_all_gibbs_and_no_drift(builder, options):
     model = small_model(builder, **options)
     assert Structure(model).variables == model.free_RVs
     assert_no_drift(model)
+
+
+@pytest.mark.parametrize("case", FACTORS)
+def test_each_prior_on_the_factors_keeps_the_joint_distribution(case):
+    assert_all_gibbs_and_no_drift(*FACTORS[case])
 
 
 # Uneven, out of order, and long enough for a week to be a season.
@@ -240,10 +243,7 @@ FIELDS = {
 
 @pytest.mark.parametrize("case", FIELDS)
 def test_each_markov_field_keeps_the_joint_distribution(case):
-    builder, options = FIELDS[case]
-    model = small_model(builder, **options)
-    assert Structure(model).variables == model.free_RVs
-    assert_no_drift(model)
+    assert_all_gibbs_and_no_drift(*FIELDS[case])
 
 
 def test_blocks_of_components_keep_it_in_time_too(monkeypatch):

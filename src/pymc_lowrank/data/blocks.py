@@ -34,8 +34,7 @@ def number_blocks(data: Any, blocks: int | str, time: str | None) -> tuple[np.nd
     if blocks == LAST:
         stretches = np.zeros(len(labels), np.int64)
     elif isinstance(blocks, Integral):
-        places = np.argsort(np.argsort(clock_of(labels).ticks))
-        stretches = places // check_count("blocks", blocks)
+        stretches = clock_of(labels).places // check_count("blocks", blocks)
     elif not isinstance(blocks, str) or (dates := read_dates(labels)) is None:
         raise ValueError(
             f'blocks must be a number of steps, "last", or if the labels are dates a period such '

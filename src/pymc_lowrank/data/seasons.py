@@ -50,7 +50,7 @@ def _likeness(data: Observations, clock: Clock) -> float:
 
     Their means are left out, since mere sorting can put those in order.
     """
-    table = _centred(_centred(_fullest(data, np.argsort(np.argsort(clock.ticks))), 1), 0)
+    table = _centred(_centred(_fullest(data, clock.places), 1), 0)
     seen = np.isfinite(table)
     table, seen = np.nan_to_num(table).T[seen.any(axis=0)], seen.T[seen.any(axis=0)]
 

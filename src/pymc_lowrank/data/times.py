@@ -44,6 +44,11 @@ class Clock:
         return gaps
 
     @property
+    def places(self) -> np.ndarray:
+        """Each point's place in the order of time."""
+        return np.argsort(np.argsort(self.ticks))
+
+    @property
     def is_even(self) -> bool:
         """Whether nearly all gaps are one step."""
         return bool(np.isclose(self.gaps, 1, rtol=0.02).mean() >= _EVEN)

@@ -154,11 +154,9 @@ def _merged(data: _Counted, support: Support) -> _Counted:
         if np.isinf(bound):
             is_kept[groups == groups[end]] = False
             is_kept[end] = True
-    order = np.lexsort((~is_kept, groups))
-    chosen = order[groups.searchsorted(np.arange(groups[-1] + 1))]
-    return _Counted(
-        values[chosen], np.add.reduceat(data.counts, groups.searchsorted(groups[chosen]))
-    )
+    starts = groups.searchsorted(np.arange(groups[-1] + 1))
+    chosen = np.lexsort((~is_kept, groups))[starts]
+    return _Counted(values[chosen], np.add.reduceat(data.counts, starts))
 
 
 def _one_margin(values: np.ndarray, support: Support) -> tuple[np.ndarray, np.ndarray]:

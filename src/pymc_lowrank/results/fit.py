@@ -199,7 +199,7 @@ class Fit(Predictor):
         new, features = new_data.read(self.posterior, prior.axis, data, features)
         options["features"] = new_data.features(prior, new, features)
         options["limits"] = new_data.limits(self.posterior, prior.axis, new, *limits)
-        return Predictor(fold_in(self.posterior, prior, new, rng, **options), origin=self)
+        return Predictor(fold_in(prior.trace, prior, new, rng, **options), origin=self)
 
     def save(self, path: storage.FilePath) -> None:
         """Write the fit to one netCDF file, which `load` and ArviZ both open."""

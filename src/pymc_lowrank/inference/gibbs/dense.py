@@ -21,8 +21,7 @@ class DenseCells:
         self._index, self._is_upright = latent.indexes[long], long == 0
         self.count, self.width = latent.shape[long], latent.shape[1 - long]
         self.length = -(-self.count // LANES) * LANES
-        rows = np.repeat(np.arange(self.count), self._index.counts)
-        self._places = self._index.indices * np.intp(self.length) + rows
+        self._places = self._index.indices * np.intp(self.length) + self._index.owners
         self._seen = self.spread(1.0)
         self._spans: tuple[Any, np.ndarray] = None, np.empty((2, 0, 0))
 

@@ -162,11 +162,10 @@ class GaussianPrior:
         """Give each component's log density, up to a constant, if they are independent."""
         if self._matrix is not None:
             return None
-        rows, mean = self.rows(state), self.mean(state)
-        squares = self.squares(state, rows if mean is None else rows - mean) * self.precision(state)
+        squares = self.squares(state, self.gaps(state)) * self.precision(state)
         for row in range(self.skipped):
             precision, level = self.start(state, row)
-            squares += precision * (rows[row] - level) ** 2
+            squares += precision * (self.rows(state)[row] - level) ** 2
         return -squares / 2
 
     def precision(self, state: State) -> np.ndarray:
@@ -183,6 +182,16 @@ class GaussianPrior:
             terms.append(known * np.ones(self.width))
         return sum(terms[1:], terms[0]) if terms else None
 
+    def mean_by_row(self, state: State) -> np.ndarray:
+        """Give the `mean` in the shape of the rows."""
+        mean = self.mean(state)
+        return np.broadcast_to(0.0 if mean is None else mean, self.rows(state).shape)
+
+    def gaps(self, state: State) -> np.ndarray:
+        """Give the rows less their mean."""
+        rows, mean = self.rows(state), self.mean(state)
+        return rows if mean is None else rows - mean
+
     def _fitted(self, state: State, regressor: Regressor, above: "GaussianPrior") -> np.ndarray:
         """Give one regression's term, which is kept for as long as its coefficients are."""
         key, coefficients = f"{above.name}.fitted", state[above.name]
@@ -192,8 +201,7 @@ class GaussianPrior:
 
     def update_mean(self, state: State, rng: np.random.Generator) -> None:
         """Draw the coefficients here and above, and record the scatter about each mean."""
-        mean, residuals = self.mean(state), self.rows(state)
-        residuals = residuals if mean is None else residuals - mean
+        residuals = self.gaps(state)
         for regressor, above in self.regressions:
             before, prior = self._fitted(state, regressor, above), above.precision(state)
             given = above.rows(state), residuals, self.precision(state), prior, above.mean(state)
@@ -204,7 +212,7 @@ class GaussianPrior:
                 new = Regressor(regressor.features, weighted).draw(rng, *given)
             else:
                 new = regressor.draw(rng, *given)
-            state[above.name] = new.reshape(above._shape)
+            above.store(state, new)
             residuals += before - self._fitted(state, regressor, above)
         if self.field:
             self.field.update(state, residuals, self.precision(state), rng)

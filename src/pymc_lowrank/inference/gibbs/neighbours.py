@@ -19,8 +19,7 @@ class Neighbours:
     """Some Gaussian rows during one pass over the colours, as their `gaps` from their mean."""
 
     def __init__(self, prior: GaussianPrior, state: State) -> None:
-        rows, mean, self._field = prior.rows(state), prior.mean(state), prior.field
-        self.mean = np.broadcast_to(0.0 if mean is None else mean, rows.shape)
+        rows, self.mean, self._field = prior.rows(state), prior.mean_by_row(state), prior.field
         self.gaps, self.precision = np.subtract(rows, self.mean, order="C"), prior.precision(state)
         if self._field:
             self._matrix, self._drift = self._field.matrix(state), self._field.drift(state)
@@ -113,8 +112,7 @@ class FieldUpdate(SideUpdate):
         """Draw blackouts and forecasts whole, since one row at a time they would creep."""
         if not isinstance(prior.field, TimePrecision):
             return
-        rows, mean, scale = prior.rows(state), prior.mean(state), prior.precision(state)
-        gaps, root = rows if mean is None else rows - mean, None
+        rows, gaps, scale, root = prior.rows(state), prior.gaps(state), prior.precision(state), None
         if scale.ndim == 2:
             root, scale = np.linalg.cholesky(scale), np.ones(len(scale))
             gaps = gaps @ root

@@ -141,7 +141,7 @@ class Regression:
         z = cell_products(rows, self._design(rows.shape[1]), *cells, self.threads)
         return z if self.shifts is None else z + self.shifts.take(cells[1])
 
-    def by_cell(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _by_cell(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Give each column's partners, a column of ones included, and each cell's weight and z."""
         return self._design(rows.shape[1]).T.copy(), self.cell_weights(), self.fitted(rows)
 
@@ -161,7 +161,7 @@ class ElementwiseRegression(Regression):
         self, rng: np.random.Generator, rows: np.ndarray, prior: PriorTerms, radii: Any = None
     ) -> RowUpdate:
         """Move the rows, holding the first columns within balls of the given `radii` if any."""
-        partners, weights, z = self.by_cell(rows)
+        partners, weights, z = self._by_cell(rows)
         cells = (
             self.index.indptr,
             self.index.indices.view(np.uint32),
@@ -229,7 +229,7 @@ class LinkedRegression(Regression):
         self, rng: np.random.Generator, rows: np.ndarray, prior: tuple, order: np.ndarray
     ) -> RowUpdate:
         index, targets = self.index, self.targets
-        partners, weights, z = self.by_cell(rows)
+        partners, weights, z = self._by_cell(rows)
         if targets.extra is not None:
             z += targets.extra
         cells = index.indptr, index.indices.view(np.uint32), weights, z, targets.values

@@ -48,18 +48,12 @@ class Residual:
         """Read it at the cells."""
         return np.take(state[self.prior.name], self.places[order])
 
-    def _mean(self, state: State) -> np.ndarray:
-        mean = self.prior.mean(state)
-        return np.broadcast_to(0.0 if mean is None else mean, self.prior.rows(state).shape)
-
     def draw_series(
         self, state: State, regression: Regression, rows: np.ndarray, rng: np.random.Generator
     ) -> None:
         """Draw each series, given the time side's `rows` and a regression that leaves it out."""
-        weights, gaps = (
-            regression.cell_weights(),
-            self.prior.rows(state) - (mean := self._mean(state)),
-        )
+        weights, mean = regression.cell_weights(), self.prior.mean_by_row(state)
+        gaps = self.prior.rows(state) - mean
         errors = (
             regression.targets.values - regression.fitted(rows) - mean.take(self.places[self.side])
         )
@@ -96,7 +90,8 @@ class Residual:
         roots = np.sqrt(self.field.weights(state))[:, None]
         # All series have one design, so as many cells as it has columns can stand for each.
         basis, partners = np.linalg.qr(self.field.innovations(state, design) * roots)
-        values = self.field.innovations(state, whole - self._mean(state)).T @ (basis * roots)
+        steps = self.field.innovations(state, whole - self.prior.mean_by_row(state))
+        values = steps.T @ (basis * roots)
         if (size := len(partners)) not in self._compressed:
             rows, cols = np.indices(values.shape).reshape(2, -1)
             self._compressed[size] = RowIndex(rows, cols, len(values))

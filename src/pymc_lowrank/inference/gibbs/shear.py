@@ -54,11 +54,11 @@ def shear_field(
     spectrum, prior, d = ball.spectrum, field.prior, state["d"]
     assert isinstance(spectrum, FreeSpectrum) and prior.field
     mixing = spectrum.draw_precision(state, ball.size, rng)
-    left, right, mean = ball.factors(state) * d, field.factors(state), prior.mean(state)
+    left, right = ball.factors(state) * d, field.factors(state)
     source = rng.integers(len(d))
     others = np.delete(np.arange(len(d)), source)
     pulls = prior.field.times(state, right[:, [source] * len(d)]) * prior.precision(state)
-    slopes = np.vecdot(pulls.T, (right if mean is None else right - mean).T)
+    slopes = np.vecdot(pulls.T, prior.gaps(state).T)
     gram = mixing[source] * left[:, others].T @ left
     precision = gram[:, others] + np.diag((right[:, source] @ pulls)[others])
     steps = np.insert(draw_normals(rng, precision, gram[:, source] - slopes[others]), source, 0)

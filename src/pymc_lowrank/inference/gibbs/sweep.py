@@ -52,6 +52,8 @@ _VARIABLE_FLOOR = 0.01
 # Early in tuning σ does not allow for the residual, which would be shrunk away without this.
 _EARLY_WEIGHT = 4.0
 
+# σ², and the noise weights of one side and of the other, where they have their own.
+type _Noise = tuple[float, np.ndarray | None, np.ndarray | None]
 
 _UPDATES: dict[type, type[SideUpdate]] = {
     BallFactors: BallUpdate,
@@ -195,20 +197,24 @@ class Sweep:
         if self.rates:
             self.rates.draw(state, rng, 1, state["d"])
 
+    def _noise_of(self, state: State, i: int) -> _Noise:
+        if not self.noise.is_conjugate:
+            return 1.0, None, None
+        own, other = (self.noise.weights(state, self.sides[k].dim) for k in (i, 1 - i))
+        return self.noise.sigma(state) ** 2, own, other
+
     def _regression_of(
         self,
         state: State,
         i: int,
         targets: SideTargets,
+        noise: _Noise,
         residuals: list[Residual],
         threads: int | None,
     ) -> Regression:
         """Set up one side's regression on the targets less some `residuals`."""
         side, other = self.sides[i], self.sides[1 - i]
-        variance, weights, partner_weights = 1.0, None, None
-        if self.noise.is_conjugate:
-            variance = self.noise.sigma(state) ** 2
-            weights, partner_weights = (self.noise.weights(state, s.dim) for s in (side, other))
+        variance, weights, partner_weights = noise
         for residual in residuals:
             targets = replace(targets, values=targets.values - residual.at(state, i))
         kind = CorrectedRegression if targets.correction else self._regression
@@ -222,7 +228,8 @@ class Sweep:
         rng: np.random.Generator, threads: int | None,
     ) -> None:  # fmt: skip
         others = [own for own in self.latent.residuals if own is not residual]
-        regression = self._regression_of(state, residual.side, targets, others, threads)
+        noise = self._noise_of(state, residual.side)
+        regression = self._regression_of(state, residual.side, targets, noise, others, threads)
         if is_early:
             regression.row_weights = regression.row_weights * _EARLY_WEIGHT
         residual.draw_series(state, regression, self.sides[residual.side].rows(state), rng)
@@ -246,12 +253,10 @@ class Sweep:
         can_absorb = isinstance(side, FieldUpdate) and self._regression is Regression
         absorbed = [own for own in residuals if own.side == i and can_absorb]
         others = [own for own in residuals if own not in absorbed]
-        regression = self._regression_of(state, i, targets, others, threads)
+        variance, weights, partner_weights = noise = self._noise_of(state, i)
+        regression = self._regression_of(state, i, targets, noise, others, threads)
         if absorbed:
             regression = AbsorbingRegression(**vars(regression), residual=absorbed[0], state=state)
-        variance, weights, partner_weights = 1.0, None, regression.partner_weights
-        if self.noise.is_conjugate:
-            variance, weights = self.noise.sigma(state) ** 2, self.noise.weights(state, side.dim)
         fit = side.update(state, regression, rng)
         floor = self.floor * index.counts
         squares = fit.squares + (
